@@ -1,0 +1,1 @@
+"""Our speed beside that of the tools a user would otherwise pick: `python -m benchmarks --help`."""

@@ -1,0 +1,63 @@
+"""Runs the benchmarks, and stops if our results differ from a peer's."""
+
+import argparse
+import logging
+import subprocess
+import sys
+import warnings
+from fnmatch import fnmatch
+from functools import partial
+
+import transformers
+
+from benchmarks import resources, work
+from benchmarks.probe import probe
+from benchmarks.training import accuracy, training
+from focality.models.hardware import pick_accelerator
+
+BENCHMARKS = {
+    "cpu/probe/slice": partial(probe, work.DISTILGPT2, work.benchmark_slice),
+    "cpu/probe/480": partial(probe, work.DISTILGPT2, work.one),
+    "cpu/probe/slice-smollm2": partial(probe, work.SMOL, work.benchmark_slice),
+    "cpu/probe/two-operators": partial(probe, work.DISTILGPT2, work.short_two),
+    "cpu/probe/alone": partial(probe, work.DISTILGPT2, work.alone),
+    "cpu/probe/alone-smollm2": partial(probe, work.SMOL, work.alone),
+    "cpu/train/gpt2-one": partial(training, work.GPT2, "one"),
+    "cpu/train/gpt2-two": partial(training, work.GPT2, "two"),
+    "cpu/train/smollm2-one": partial(training, work.SMOL, "one"),
+    "cpu/train/smollm2-two": partial(training, work.SMOL, "two"),
+    "cpu/accuracy/gpt2": partial(accuracy, work.GPT2),
+    "cpu/accuracy/smollm2": partial(accuracy, work.SMOL),
+    "cpu/transform": resources.transform,
+    "cpu/plan": resources.plan,
+    "cpu/data": resources.data,
+    "cpu/memory/narrow": partial(resources.memory, 32),
+    "cpu/memory/wide": partial(resources.memory, 256),
+    "cpu/memory/half-precision": resources.half_precision,
+    "gpu/probe/480": partial(probe, work.OPT_SHAPE, work.one),
+    "gpu/probe/480-split": partial(probe, work.OPT_SHAPE, work.one, "split"),
+    "gpu/probe/145-split": partial(probe, work.OPT_SHAPE, work.two, "split"),
+    "gpu/train/two": partial(training, work.OPT_SHAPE, "two"),
+    "gpu/train/two-compiled": partial(training, work.OPT_SHAPE, "two", compile=True),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(BENCHMARKS))
+    parser.add_argument("names", nargs="*", default=["cpu"], help="benchmarks, or groups such as gpu or cpu/train")
+    patterns = parser.parse_args().names
+    names = [name for name in BENCHMARKS if any(fnmatch(name, p) or fnmatch(name, f"{p}/*") for p in patterns)]
+    if not names:
+        parser.error(f"no benchmark matches; there are: {' '.join(BENCHMARKS)}")
+    if len(names) > 1:  # each gets a fresh process, so that none inherits another's memory
+        sys.exit(max(subprocess.call([sys.executable, "-m", "benchmarks", name]) for name in names))
+    if names[0].startswith("gpu") and pick_accelerator("auto") == "cpu":
+        sys.exit(f"{names[0]} needs a CUDA device.")
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    transformers.logging.disable_progress_bar()
+    results = BENCHMARKS[names[0]]()
+    print(names[0], *(f"  {key}: {value}" for key, value in results.items()), sep="\n", flush=True)
+
+
+main()

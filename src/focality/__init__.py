@@ -1,0 +1,45 @@
+"""Exact interactions between the words of a prompt, at every layer of a language model."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from focality.errors import InputError as InputError
+    from focality.games.interactions import Interactions as Interactions
+    from focality.probe.method import Method as Method
+    from focality.probe.probe import Probe as Probe
+    from focality.runs.folder import load_run as load_run
+    from focality.tasks.task import Problem as Problem
+    from focality.tasks.task import load_task as load_task
+    from focality.tasks.words import Prompt as Prompt
+    from focality.training.callback import InteractionProbe as InteractionProbe
+    from focality.training.metrics import Accuracy as Accuracy
+    from focality.training.metrics import Focality as Focality
+    from focality.training.module import LoraModule as LoraModule
+
+# Imported on first use, since torch takes seconds and `--help` or a stored run needs none of it.
+_HOMES = {
+    "Accuracy": "training.metrics",
+    "Focality": "training.metrics",
+    "InputError": "errors",
+    "InteractionProbe": "training.callback",
+    "Interactions": "games.interactions",
+    "LoraModule": "training.module",
+    "Method": "probe.method",
+    "Probe": "probe.probe",
+    "Problem": "tasks.task",
+    "Prompt": "tasks.words",
+    "load_run": "runs.folder",
+    "load_task": "tasks.task",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'focality' has no attribute {name!r}")
+    return getattr(import_module(f"focality.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

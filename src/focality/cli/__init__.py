@@ -1,0 +1,1 @@
+"""The commands: the only place that knows Hydra or the argument parser."""

@@ -1,0 +1,43 @@
+"""How the commands end when something is wrong: one message, a non-zero exit and no traceback."""
+
+import errno
+import logging
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from focality.errors import InputError, describe
+
+
+@contextmanager
+def as_command(when_out_of_memory: str) -> Iterator[None]:
+    _quieten_libraries()
+    # Lightning would wait for the end of a step or a probe. Files are written whole, so there is no need.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        yield
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        sys.exit(f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}")
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "can't allocate memory")):
+            sys.exit(f"Error: out of memory. {when_out_of_memory}")
+        raise
+
+
+def _quieten_libraries() -> None:
+    """Drop notices that do not apply here, and would bury the commands' own few lines."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    logging.disable(logging.INFO)
+    for notice in r"Found \d+ module\(s\) in eval mode", ".*LeafSpec.*", "Your `IterableDataset` has `__len__`":
+        warnings.filterwarnings("ignore", notice)

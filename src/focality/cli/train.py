@@ -1,0 +1,70 @@
+"""`python train.py` and `focality-train`."""
+
+import os
+from typing import Any
+
+import hydra
+import yaml
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+from pydantic import ValidationError
+
+from focality.cli.failing import as_command
+from focality.errors import InputError, blaming, describe
+
+OUT_OF_MEMORY = (
+    "In training, raise trainer.accumulate_grad_batches or set trainer.activation_checkpointing=true. "
+    "In the probe, lower tasks.NAME.probe_prompts. In loading, choose a smaller model."
+)
+
+
+def main() -> None:
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra pass errors on rather than print their traceback
+    with as_command(OUT_OF_MEMORY):
+        try:
+            _run()
+        except HydraException as error:
+            message = describe(error).split(" Config search path")[0].split(" To append to your config")[0]
+            cause = f" {describe(error.__cause__).split(' full_key')[0]}" if error.__cause__ else ""
+            raise InputError(f"{message}{cause} (--help lists the settings)") from error
+        except (OmegaConfBaseException, yaml.YAMLError) as error:
+            raise InputError(f"Bad settings: {describe(error).split(' object_type')[0]}") from error
+
+
+@hydra.main("pkg://focality.configs", "train", version_base="1.3")
+def _run(config: DictConfig) -> None:
+    from focality.training.settings import Settings, flatten, is_under
+
+    job = HydraConfig.get()
+    with blaming("Bad settings", ValidationError):
+        settings = Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+
+    from focality.runs.folder import RunFolder
+    from focality.training.running import resume, train
+
+    if job.mode == RunMode.MULTIRUN:
+        if settings.trainer.devices * settings.trainer.num_nodes > 1 and "Slurm" not in job.launcher._target_:
+            raise InputError(
+                "--multirun cannot start several processes for a job. Use one command for each run, "
+                "or hydra/launcher=slurm."
+            )
+        folder = f"{job.runtime.output_dir}-{settings.curriculum.name}-seed{settings.seed}"
+        settings = settings.model_copy(update={"output_dir": folder})
+    given = flatten(settings.model_dump())
+    if settings.resume:
+        # Defaults may differ from the stored settings. Only what the command line brought in counts.
+        named = tuple(o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task)))
+        defaults = flatten(Settings.model_validate(_defaults()).model_dump())
+        resume(settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)})
+    elif settings.requeue and settings.output_dir and RunFolder(settings.output_dir).exists():
+        resume(settings.output_dir, given)
+    else:
+        train(settings)
+
+
+def _defaults() -> Any:
+    return OmegaConf.to_container(hydra.compose("train"), resolve=True)

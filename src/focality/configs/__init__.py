@@ -1,0 +1,1 @@
+"""The shipped settings. Hydra reads them as a package."""

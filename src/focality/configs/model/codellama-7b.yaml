@@ -1,0 +1,1 @@
+name: codellama/CodeLlama-7b-hf

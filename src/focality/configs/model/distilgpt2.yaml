@@ -1,0 +1,1 @@
+name: distilbert/distilgpt2

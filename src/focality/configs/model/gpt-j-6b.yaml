@@ -1,0 +1,1 @@
+name: EleutherAI/gpt-j-6b

@@ -1,0 +1,1 @@
+name: EleutherAI/llemma_7b

@@ -1,0 +1,1 @@
+name: MathLLMs/MathCoder-CL-7B

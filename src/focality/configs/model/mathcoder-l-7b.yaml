@@ -1,0 +1,1 @@
+name: MathLLMs/MathCoder-L-7B

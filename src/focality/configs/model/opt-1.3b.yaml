@@ -1,0 +1,1 @@
+name: facebook/opt-1.3b

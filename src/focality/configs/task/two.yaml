@@ -1,0 +1,32 @@
+# Two operators: the 29 templates of Stolfo, Belinkov and Sachan (2023), each followed by
+# "The answer is". two_8 keeps their signed reading of "difference".
+templates:
+  - {name: two_1, formula: (a + b) * c, text: "Sum {a} and {b} and multiply by {c}. The answer is"}
+  - {name: two_2, formula: a + b * c, text: "What is the sum of {a} and the product of {b} and {c}? The answer is"}
+  - {name: two_3, formula: (a - b) * c, text: "What is the product of {a} minus {b} and {c}? The answer is"}
+  - {name: two_4, formula: a / (b / c), text: "How much is {a} divided by the ratio between {b} and {c}? The answer is"}
+  - {name: two_5, formula: a - b * c, text: "What is the difference between {a} and the product of {b} and {c}? The answer is"}
+  - {name: two_6, formula: a * (b - c), text: "How much is {a} times the difference between {b} and {c}? The answer is"}
+  - {name: two_7, formula: (a + b) / c, text: "What is the ratio between {a} plus {b} and {c}? The answer is"}
+  - {name: two_8, formula: a - (b - c), text: "How much is {a} minus the difference between {b} and {c}? The answer is"}
+  - {name: two_9, formula: (a - b) / c, text: "What is the ratio between {a} minus {b} and {c}? The answer is"}
+  - {name: two_10, formula: a - b / c, text: "What is the difference between {a} and the ratio between {b} and {c}? The answer is"}
+  - {name: two_11, formula: a / (b + c), text: "How much is {a} divided by the sum of {b} and {c}? The answer is"}
+  - {name: two_12, formula: a / (b - c), text: "How much is {a} divided by the difference between {b} and {c}? The answer is"}
+  - {name: two_13, formula: a + b / c, text: "What is the sum of {a} and the ratio between {b} and {c}? The answer is"}
+  - {name: two_14, formula: a * (b / c), text: "How much is {a} times the ratio between {b} and {c}? The answer is"}
+  - {name: two_15, formula: a * b + c, text: "How much is the sum of {a} times {b} and {c}? The answer is"}
+  - {name: two_16, formula: a * (b + c), text: "How much is {a} times the sum of {b} and {c}? The answer is"}
+  - {name: two_17, formula: a / b + c, text: "How much is the sum of {a} divided by {b} and {c}? The answer is"}
+  - {name: two_18, formula: a / b / c, text: "How much is {a} divided by {b} divided by {c}? The answer is"}
+  - {name: two_19, formula: a / b - c, text: "How much is the difference between {a} divided by {b} and {c}? The answer is"}
+  - {name: two_20, formula: a / b * c, text: "How much is {a} divided by {b} times {c}? The answer is"}
+  - {name: two_21, formula: a - (b + c), text: "How much is {a} minus the sum of {b} and {c}? The answer is"}
+  - {name: two_22, formula: a * b - c, text: "How much is the difference between {a} times {b} and {c}? The answer is"}
+  - {name: two_23, formula: a / (b * c), text: "How much is {a} divided by the product of {b} and {c}? The answer is"}
+  - {name: two_24, formula: a - b + c, text: "How much is {a} minus {b} plus {c}? The answer is"}
+  - {name: two_25, formula: a + b + c, text: "How much is {a} plus {b} plus {c}? The answer is"}
+  - {name: two_26, formula: a - b - c, text: "How much is {a} minus {b} minus {c}? The answer is"}
+  - {name: two_27, formula: a * b / c, text: "How much is {a} times {b} divided by {c}? The answer is"}
+  - {name: two_28, formula: a + b - c, text: "How much is {a} plus {b} minus {c}? The answer is"}
+  - {name: two_29, formula: a * b * c, text: "How much is {a} times {b} times {c}? The answer is"}

@@ -1,0 +1,36 @@
+"""Reading users' text, and writing files that appear whole or not at all."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import webencodings
+
+from focality.errors import blaming
+
+SCRATCH_PREFIX = ".writing-"
+
+
+def read_text(path: Path) -> str:
+    with blaming(f"Cannot read {path}", OSError):
+        data = path.read_bytes()
+    with blaming(f"{path} is not Unicode text; save it as UTF-8", UnicodeError):
+        return webencodings.decode(data, "utf-8", errors="strict")[0]
+
+
+@contextmanager
+def whole(path: Path) -> Iterator[Path]:
+    """Yield a place to write a file or a folder, and move it to `path` once it is on disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=SCRATCH_PREFIX, dir=path.parent))
+    try:
+        yield scratch / path.name
+        for written in filter(Path.is_file, scratch.rglob("*")):
+            with written.open("rb+") as file:
+                os.fsync(file.fileno())
+        (scratch / path.name).replace(path)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Cooperative games: arrays in, arrays out, no model."""

@@ -1,0 +1,137 @@
+"""The exact interactions between the words of one prompt."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from focality.errors import InputError, require_choice
+from focality.games import transforms
+from focality.games.focality import ROLES, TYPES, Strengths, set_types
+
+if TYPE_CHECKING:
+    import shapiq
+
+_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")  # a superscript would read as a power
+
+
+class Interaction(NamedTuple):
+    subset: int  # bit i is word i
+    words: tuple[str, ...]
+    type: str
+    effect: float
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Interactions:
+    """One game for each layer. Arrays have a row for each layer; a `layer` argument counts from 1.
+
+    >>> x = Interactions(("2", "plus"), ("operand", "operator"), np.array([[0, 0.25, 0.125, 1]]))
+    >>> x.top(1)
+    [Interaction(subset=3, words=('2', 'plus'), type='operand_operator', effect=0.625)]
+    >>> x.shapley_values()
+    array([[0.5625, 0.4375]])
+    """
+
+    words: tuple[str, ...]
+    roles: tuple[str, ...]
+    scores: np.ndarray  # v, float64 [layers, 2**n]; bit i of the index is word i
+
+    def __post_init__(self) -> None:
+        n = len(self.words)
+        if len(self.roles) != n or self.scores.shape[1:] != (1 << n,):
+            raise InputError(f"{n} words need {n} roles and scores of shape [layers, {1 << n}].")
+        for role in self.roles:
+            require_choice("role", role, ROLES)
+
+    def __repr__(self) -> str:
+        return f"Interactions(words={self.words}, layers={len(self.scores)})"
+
+    @cached_property
+    def effects(self) -> np.ndarray:
+        """I, shaped like `scores`."""
+        return transforms.mobius(self.scores)
+
+    @cached_property
+    def strengths(self) -> Strengths:
+        return Strengths(self.effects, self.roles)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The words, with repeated ones told apart: is₍₁₎ and is₍₂₎."""
+        total, seen = Counter(self.words), Counter[str]()
+        labels = []
+        for word in self.words:
+            seen[word] += 1
+            labels.append(word if total[word] == 1 else f"{word}₍{str(seen[word]).translate(_SUBSCRIPTS)}₎")
+        return tuple(labels)
+
+    def focality_by_type(self) -> dict[str, np.ndarray]:
+        """R of each type, [layers]."""
+        return dict(zip(TYPES, self.strengths.by_type().T, strict=True))
+
+    def focality_by_order(self) -> np.ndarray:
+        """κ, [layers, n]; column m - 1 is order m."""
+        return self.strengths.by_order()
+
+    def top(self, k: int = 10, layer: int | None = None) -> list[Interaction]:
+        """The k sets with the largest |I_S| at a layer (by default the last), strongest first."""
+        if k < 1:
+            raise InputError(f"k must be at least 1, not {k}.")
+        effects, types, labels = self._at(layer), set_types(self.roles), self.labels
+        return [
+            Interaction(s, tuple(labels[i] for i in members(s)), TYPES[types[s]], float(effects[s]))
+            for s in np.argsort(-np.abs(effects), kind="stable")[:k].tolist()
+        ]
+
+    def shapley_values(self) -> np.ndarray:
+        """[layers, n]."""
+        return transforms.shapley_interaction(self.effects, 1)
+
+    def shapley_interaction_index(self, order: int) -> np.ndarray:
+        """[layers, 2**n]: the index of every set of 1 to `order` words, and 0 for the rest."""
+        index = np.zeros_like(self.effects)
+        for size in (order, *range(1, order)):  # `order` first, so that a bad one is refused at once
+            sets = transforms.sets_of_order(len(self.words), size)
+            index[:, sets] = transforms.shapley_interaction(self.effects, size)
+        return index
+
+    def shapley_taylor(self, order: int) -> np.ndarray:
+        """[layers, 2**n]: the Shapley-Taylor index of this order, which is 0 for larger sets."""
+        return transforms.shapley_taylor(self.effects, order)
+
+    def to_shapiq(
+        self, layer: int | None = None, index: str = "Moebius", order: int = 2
+    ) -> "shapiq.InteractionValues":
+        """One layer as shapiq's InteractionValues. `order` applies to the indices SII and STII."""
+        import shapiq
+
+        require_choice("index", index, ("Moebius", "SV", "SII", "STII"))
+        n = len(self.words)
+        order = {"Moebius": n, "SV": 1}.get(index, order)
+        game = Interactions(self.words, self.roles, transforms.subset_sums(self._at(layer))[None])
+        # At order n, Shapley-Taylor is the interactions themselves.
+        values = (game.shapley_interaction_index if index in ("SV", "SII") else game.shapley_taylor)(order)[0]
+        values[0] = game.scores[0, 0]
+        sets = np.flatnonzero(transforms.orders(n) <= order).tolist()
+        return shapiq.InteractionValues(
+            values=values[sets],
+            interaction_lookup={members(s): i for i, s in enumerate(sets)},
+            index=index,
+            min_order=0,
+            max_order=order,
+            n_players=n,
+            estimated=False,
+            baseline_value=float(values[0]),
+        )
+
+    def _at(self, layer: int | None) -> np.ndarray:
+        if layer is not None and not 1 <= layer <= len(self.scores):
+            raise InputError(f"There is no layer {layer}: they run from 1 to {len(self.scores)}.")
+        return self.effects[(layer or 0) - 1]
+
+
+def members(subset: int) -> tuple[int, ...]:
+    return tuple(i for i in range(subset.bit_length()) if subset >> i & 1)

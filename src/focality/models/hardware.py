@@ -1,0 +1,44 @@
+"""Choosing a device, and guessing how long work will take on it."""
+
+import time
+from collections.abc import Callable
+from functools import cache
+
+import torch
+
+from focality.errors import InputError
+from focality.models.kernels import full_precision
+
+
+def pick_accelerator(wanted: str, devices: int = 1) -> str:
+    """CUDA if there is any, else the CPU. Apple's GPUs lack the float64 that scores are computed in."""
+    count = torch.cuda.device_count()
+    if wanted == "cpu" or (wanted == "auto" and not count):
+        return "cpu"
+    if count < devices:
+        raise InputError(f"{devices} CUDA devices were asked for, and this machine has {count}.")
+    return "cuda"
+
+
+def seconds(work: Callable[[], object]) -> float:
+    """The wall time of some work, including what it leaves queued on a GPU."""
+    wait = torch.cuda.synchronize if torch.cuda.is_initialized() else lambda: None
+    wait()
+    start = time.perf_counter()
+    work()
+    wait()
+    return time.perf_counter() - start
+
+
+@cache
+def matmul_rate(accelerator: str, tries: int = 5) -> float:
+    """The best float32 operations per second that a large matrix product reaches here."""
+    size = 1024 if accelerator == "cpu" else 4096
+    matrix = torch.ones(size, size, device=accelerator)
+    with full_precision(matrix.device):
+        return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(tries))
+
+
+def forward_seconds(nodes: float, block_weights: int, accelerator: str) -> float:
+    """A forward pass takes two operations a weight, at about three quarters of the best rate."""
+    return 2 * nodes * block_weights / (0.75 * matmul_rate(accelerator))

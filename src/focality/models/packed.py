@@ -1,0 +1,178 @@
+"""The one forward pass of the probe, training and evaluation: a stock model run on a `Pack`."""
+
+import copy
+from collections.abc import Callable, Collection
+from contextlib import ExitStack, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
+from transformers import AttentionInterface, PreTrainedModel
+
+from focality.errors import InputError
+from focality.models import kernels
+from focality.models.families import family_of, require_length, tap_site
+from focality.models.tree import Pack
+
+BLANK = -2  # a token that stands for the embedding `PackedModel.blank`
+AttentionInterface.register("focality_tree", kernels.tree_attention)
+
+
+def language_model(model: nn.Module) -> Any:
+    """The Hugging Face model inside any wrappers. PEFT's layers are inside it, so they come along."""
+    for module in model.modules():
+        adapter = getattr(module, "active_peft_config", None)
+        if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
+            raise InputError("Adapters that add or look for tokens, such as prompt tuning, are not supported.")
+        if isinstance(module, PreTrainedModel):
+            family_of(module.config)
+            return module
+    raise InputError(f"{type(model).__name__} holds no Hugging Face language model.")
+
+
+class _LastTap(Exception):
+    """Ends a forward pass that has nothing left to read."""
+
+
+class PackedModel:
+    """Runs packs through a twin of the model: the same classes and weight tensors, in new module objects.
+
+    The twin has its own modes, hooks, attention and kernels, so the model itself is never changed. It is
+    cheap to make: make a new one after moving the model or switching its adapters.
+    """
+
+    def __init__(self, model: nn.Module, arithmetic: str = "float32", *, training: bool = False) -> None:
+        original = language_model(model)
+        weights = list(original.parameters())
+        if len({weight.device for weight in weights}) > 1 or getattr(original, "is_quantized", False):
+            raise InputError("The model must be on one device and not quantized.")
+        self.device = weights[0].device
+        self.dtype = torch.float64 if arithmetic == "float64" or weights[0].dtype == torch.float64 else torch.float32
+        self._linear = kernels.split_linear if arithmetic == "split" else kernels.widening_linear
+        self.config = copy.deepcopy(original.config)
+        self.config._attn_implementation = "focality_tree"
+        self.config.output_hidden_states = self.config.output_attentions = False
+        self._model = self._twin(original)
+        self.blocks = self._model.base_model.get_submodule(family_of(self.config).blocks)
+        self.blank: Tensor | None = None
+        self._compiled: Callable[..., Any] | None = None
+        for name, module in self._model.named_modules():
+            module.training = training and "lora_dropout" in name
+
+    def _twin(self, module: Any) -> Any:
+        twin = object.__new__(type(module))
+        state = {key: copy.copy(value) if isinstance(value, dict) else value for key, value in vars(module).items()}
+        for bound_to_the_original in ("forward", "_compiled_call_impl"):
+            state.pop(bound_to_the_original, None)
+        state["_modules"] = {k: m if m is None else self._twin(m) for k, m in module._modules.items()}
+        if "config" in state:
+            state["config"] = self.config
+        if "cast_input_dtype_enabled" in state:  # PEFT would round its input to a 16-bit adapter's dtype
+            state["cast_input_dtype_enabled"] = False
+        if kernel := self._kernel(module):
+            state["forward"] = kernel
+        elif not isinstance(module, nn.Embedding):  # norms and the like, small enough to copy
+            state["_parameters"] = {k: p if p is None else p.to(self.dtype) for k, p in module._parameters.items()}
+        vars(twin).update(state)
+        if isinstance(module, nn.Embedding):
+            twin.register_forward_hook(partial(_widen_output, self.dtype), prepend=True)
+        return twin
+
+    def _kernel(self, module: Any) -> Callable[[Tensor], Tensor] | None:
+        """A replacement for a leaf module's forward: the same function, in our dtype or faster."""
+        linear, dtype = self._linear, self.dtype
+        match type(module).__name__:
+            case "Linear" if type(module) is nn.Linear:
+                return partial(linear, weight=module.weight, bias=module.bias)
+            case "Conv1D":
+                return lambda x: linear(x, module.weight.T, module.bias)
+            case "NewGELUActivation":
+                return kernels.tanh_gelu
+            case "LlamaRMSNorm" | "Qwen2RMSNorm":
+                weight = module.weight.to(dtype)
+                return lambda x: functional.rms_norm(x, weight.shape, weight, module.variance_epsilon)
+        return None
+
+    @property
+    def pack_size(self) -> int:
+        """Nodes in a pack: enough for full-speed matrix products, few enough to bound the memory."""
+        return 1024 if self.device.type == "cpu" else 4096
+
+    @property
+    def embeddings(self) -> Any:
+        return self._model.get_input_embeddings()
+
+    def recompute_activations(self) -> None:
+        """Keep only each block's input for the backward pass."""
+        for block in self.blocks:
+            block.forward = partial(checkpoint, block.forward, use_reentrant=False)
+
+    def compile(self, **options: Any) -> None:
+        """Replay CUDA graphs, one for each size of pack: small training steps are bound by kernel launches."""
+        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
+        options = options or {"mode": "reduce-overhead"}
+        self._compiled = torch.compile(self._model.base_model.__call__, dynamic=False, **options)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def hidden(self, pack: Pack, nodes: np.ndarray, memory: dict[int, list[Tensor]] | None = None) -> Tensor:
+        """The final hidden state of these nodes. `memory` keeps keys and values for `Pack.continuing`."""
+        require_length(self.config, pack.depths.max() + 1)
+        if self._compiled:
+            pack = pack.rounded_up(128)
+        tokens = self.tensor(pack.tokens).long()
+        inputs = self.embeddings(tokens.clamp(min=0))
+        if self.blank is not None:
+            inputs = torch.where((tokens == BLANK)[:, None], self.blank.to(inputs.dtype), inputs)
+        mask = torch.where(self.tensor(pack.visible), 0.0, -torch.inf).to(self.dtype)
+        output = (self._compiled or self._model.base_model)(
+            inputs_embeds=inputs[None],
+            position_ids=self.tensor(pack.depths)[None],
+            attention_mask=mask[:, None],
+            use_cache=False,
+            tree_keys=self.tensor(pack.keys),
+            tree_memory=memory,
+        )
+        return output[0].squeeze(0).index_select(0, self.tensor(nodes))
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        head = self._model.get_output_embeddings()
+        if head is None:
+            raise InputError(f"{type(self._model).__name__} has no head to predict tokens with.")
+        return head(hidden)
+
+    def read(
+        self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Callable[[str, int, Tensor], None]
+    ) -> None:
+        """Call `take(tap, layer, features[nodes, width])` as the pass reaches each tap, then stop.
+
+        Layers count from 0 here. The tap `output` has one layer: the final hidden state.
+        """
+        index = self.tensor(nodes)
+        sites = [(tap, layer) for tap in taps if tap != "output" for layer in range(len(self.blocks))]
+        waiting = len(sites) + ("output" in taps)
+
+        def reached(tap: str, layer: int, _module: nn.Module, inputs: Any, output: Any = None) -> None:
+            nonlocal waiting
+            features = inputs[0] if output is None else output
+            take(tap, layer, features.flatten(0, -2).index_select(0, index))
+            waiting -= 1
+            if not waiting:
+                raise _LastTap
+
+        with ExitStack() as hooks, suppress(_LastTap):
+            for tap, layer in sites:
+                path, after = tap_site(self.config, tap)
+                module = self.blocks[layer].get_submodule(path)
+                register = module.register_forward_hook if after else module.register_forward_pre_hook
+                hooks.enter_context(register(partial(reached, tap, layer)))
+            take("output", 0, self.hidden(pack, nodes))
+
+
+def _widen_output(dtype: torch.dtype, _module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:
+    return output.to(dtype)

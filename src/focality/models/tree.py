@@ -1,0 +1,98 @@
+"""Rows of tokens as a prefix tree: a causal model computes the same thing for rows that start alike.
+
+Rows are arrays [rows, length], padded on the right with PAD.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+PAD = -1
+BLOCK = 32  # nodes that share one set of keys
+
+
+def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
+    array = np.full((len(rows), max(map(len, rows))), PAD, np.int32)
+    for target, row in zip(array, rows, strict=True):
+        target[: len(row)] = row
+    return array
+
+
+def tree_order(rows: np.ndarray) -> np.ndarray:
+    """The order that puts rows with a common prefix side by side."""
+    return np.lexsort(rows.T[::-1])
+
+
+def new_nodes(rows: np.ndarray) -> np.ndarray:
+    """For rows in tree order, the tokens that the row before does not share."""
+    new = np.ones_like(rows, bool)
+    np.logical_or.accumulate(rows[1:] != rows[:-1], axis=1, out=new[1:])
+    return np.logical_and(new, rows != PAD, out=new)
+
+
+def divide_rows(nodes: np.ndarray, limit: int) -> list[slice]:
+    """Cut rows that add this many nodes each into even runs of about `limit` nodes at most."""
+    if not len(nodes):
+        return []
+    total = np.cumsum(nodes)
+    parts = -(-total[-1] // limit)
+    cuts = np.searchsorted(total, np.arange(1, parts) * total[-1] / parts, side="right")
+    return [slice(a, b) for a, b in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]
+
+
+@dataclass(frozen=True)
+class Pack:
+    """Nodes for one forward pass, with what each attends to.
+
+    In depth-first order, a node's ancestors are either in its own block or ancestors of the block's
+    first node. So a block needs a few dozen keys, however large the pack is.
+    """
+
+    tokens: np.ndarray  # [nodes]
+    depths: np.ndarray  # [nodes]
+    keys: np.ndarray  # [blocks, keys]: the nodes that a block reads
+    visible: np.ndarray  # [blocks, queries, keys]: which of them each of its nodes attends to
+    paths: np.ndarray  # [rows, length]: the node of each token of the rows, as they were given
+
+    @property
+    def leaves(self) -> np.ndarray:
+        """Each row's last node."""
+        return self.paths.max(1)
+
+    @classmethod
+    def of(cls, rows: np.ndarray) -> Self:
+        order = tree_order(rows)
+        new = new_nodes(rows[order])
+        row_of, depths = np.nonzero(new)
+        count = len(depths)
+        paths = np.full(rows.shape, PAD)
+        paths[new] = np.arange(count)
+        paths = np.where(rows[order] == PAD, PAD, np.maximum.accumulate(paths))
+
+        slots = np.arange(count + -count % BLOCK).reshape(-1, BLOCK)
+        queries = np.minimum(slots, count - 1)  # the last block is filled with its last node
+        first = queries[:, 0]
+        levels = np.arange(depths[first].max())
+        keys = np.hstack([np.maximum(paths[row_of[first, None], levels], 0), queries])
+        real = np.hstack([levels < depths[first, None], slots < count])
+        on_path = paths[row_of[queries][:, :, None], depths[keys][:, None, :]] == keys[:, None, :]
+        visible = on_path & (keys[:, None, :] <= queries[:, :, None]) & real[:, None, :]
+        return cls(rows[order][new], depths, keys, visible, paths[np.argsort(order)])
+
+    def rounded_up(self, nodes: int) -> Self:
+        """With unread nodes and keys added, so that packs come in the few shapes that CUDA graphs need."""
+        count = len(self.tokens) + -len(self.tokens) % nodes
+        blocks, keys = (0, count // BLOCK - len(self.keys)), (0, -self.keys.shape[1] % BLOCK)
+        tokens, depths = (np.pad(values, (0, count - len(values))) for values in (self.tokens, self.depths))
+        visible = np.pad(np.pad(self.visible, ((0, 0), (0, 0), keys)), (blocks, (0, 0), (0, 0)), "edge")
+        return type(self)(tokens, depths, np.pad(self.keys, (blocks, keys)), visible, self.paths)
+
+    @classmethod
+    def continuing(cls, paths: np.ndarray, tokens: np.ndarray, nodes: int) -> Self:
+        """One more token for each of these paths through the `nodes` that have already run."""
+        depths = (paths != PAD).sum(1)
+        paths = np.hstack([paths, nodes + np.arange(len(paths))[:, None]])
+        return cls(tokens, depths, np.maximum(paths, 0), (paths != PAD)[:, None, :], paths)

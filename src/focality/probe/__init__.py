@@ -1,0 +1,1 @@
+"""Prompts and a model in, interactions out."""

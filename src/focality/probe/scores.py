@@ -1,0 +1,70 @@
+"""From features to scores, in float64 and on the model's device."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from focality.models.packed import PackedModel
+from focality.probe.plan import Part, Plan
+
+VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
+
+# Each takes d_N·d_T, ‖d_N‖² and ‖d_T‖², where d_T is f(x_T) - f(x_∅).
+FEATURE_SCORES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+    "cosine": lambda dot, full, masked: dot / (full * masked).sqrt(),
+    "projection": lambda dot, full, masked: dot / full,
+}
+
+
+def feature_score(name: str, dot: Tensor, full: Tensor, masked: Tensor, empty: Tensor) -> Tensor:
+    """The score, or 0 where a shift vanishes beside `empty`, which is ‖f(x_∅)‖²."""
+    vanishes = torch.minimum(full, masked) <= VANISHING**2 * empty
+    return torch.where(vanishes, 0.0, FEATURE_SCORES[name](dot, full, masked))
+
+
+class FeatureScorer:
+    """Scores the cells of one part from its rows' features.
+
+    A row serves many cells, so the shifts d_T are never formed. Their products follow from one small
+    matrix product of the rows with the anchors; float64 has digits to spare for the subtraction.
+    """
+
+    def __init__(self, packed: PackedModel, plan: Plan, part: Part) -> None:
+        prompts, prompt = np.unique(part.prompt, return_inverse=True)
+        empties, empty = np.unique(plan.empty[prompts], return_inverse=True)
+        self._full, self._empties, self._empty, self._prompt, self._row = map(
+            packed.tensor, (plan.full[prompts], empties, empty, prompt, part.row)
+        )
+
+    def __call__(self, names: list[str], features: Tensor, anchors: Tensor) -> list[Tensor]:
+        """[rows, width] and [anchors, width] to a [cells] tensor for each name."""
+        features, empties = features.double(), anchors[self._empties].double()
+        shifts = anchors[self._full].double() - empties[self._empty]  # d_N, [prompts, width]
+        row, prompt, empty = self._row, self._prompt, self._empty[self._prompt]
+        products = features @ torch.cat([shifts, empties]).T
+        dot = products[row, prompt] - (shifts * empties[self._empty]).sum(1)[prompt]
+        base = _squared(empties)[empty]
+        masked = _squared(features)[row] - 2 * products[row, len(shifts) + empty] + base
+        return [feature_score(name, dot, _squared(shifts)[prompt], masked, base) for name in names]
+
+
+def _squared(vectors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(vectors, dim=-1).square()
+
+
+def log_odds(packed: PackedModel, hidden: Tensor, row: np.ndarray, tokens: Tensor) -> Tensor:
+    """log(p / (1 - p)) of `tokens[cell]` after `hidden[row[cell]]`. `row` is in rising order."""
+    results = []
+    for start in range(0, len(hidden), 256):  # logits are wide
+        cells = slice(*np.searchsorted(row, [start, start + 256]))
+        rows, token = packed.tensor(row[cells] - start), tokens[cells]
+        logits = packed.logits(hidden[start : start + 256]).double()
+        chosen, (top, best) = logits[rows, token], logits.max(1)
+        # 1 - p is summed, not subtracted, for the one token whose p may round to 1.
+        rest = logits.scatter_(1, best[:, None], -torch.inf).logsumexp(1)
+        total = torch.logaddexp(top, rest)[rows]
+        others = torch.where(token == best[rows], rest[rows], total + torch.log1p(-(chosen - total).exp()))
+        results.append(chosen - others)
+    return torch.cat(results)

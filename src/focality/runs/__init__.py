@@ -1,0 +1,1 @@
+"""The tables and the run folder: writing them and reading them back."""

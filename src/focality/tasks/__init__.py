@@ -1,0 +1,1 @@
+"""Templates, problems, splits and answer checking: text only."""

@@ -1,0 +1,135 @@
+"""Finding the players of a prompt, and their roles."""
+
+import unicodedata
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import regex
+
+from focality.errors import InputError, require_choice
+from focality.games.focality import ROLES
+
+MAX_PLAYERS = 20
+OPERATOR_WORDS = ("plus", "minus", "times", "over", "sum", "difference", "product", "ratio", "divided", "multiply")
+
+# Thousands are set off by a comma, or by the narrow spaces that typesetting uses for it.
+NUMBER = r"(?:\d{1,3}(?:[,\u202f\u2009]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+_LETTERS = r"\p{L}[\p{L}\p{M}\u00ad\u200c\u200d]*"
+_TAIL = rf"(?:['’\-‐‑]{_LETTERS}|(?<=\p{{L}}\p{{L}})[\-‐‑]\d+)*"  # twenty-one, Tom's, GPT-2
+_WORD = regex.compile(
+    rf"""
+      (?P<context>\d+(?:(?:st|nd|rd|th)\b|[\-‐‑](?=\p{{L}}\p{{L}}){_LETTERS}){_TAIL})  # 2nd, 3-digit
+    | (?P<operand>{NUMBER})
+    | (?P<operator>[-+−*/×÷＋－＊／∗∕⋅·✕✖➕➖➗^]
+        | (?<=[\d)]\s*)[xX–](?=\s*[\d(]))  # x, and autocorrect's dash, between numbers
+    | (?P<word>{_LETTERS}{_TAIL})
+    """,
+    regex.VERBOSE,
+)
+_MARKED = regex.compile(r"\[\[(?P<phrase>[^\[\]|]*)(?:\|(?P<role>[^\[\]|]*))?\]\]")
+
+
+class Player(NamedTuple):
+    start: int
+    end: int
+    role: str
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """The text that the model reads, and the stretches of it that are masked as one."""
+
+    text: str
+    players: tuple[Player, ...]
+
+    @property
+    def words(self) -> tuple[str, ...]:
+        return tuple(self.text[player.start : player.end] for player in self.players)
+
+    @property
+    def roles(self) -> tuple[str, ...]:
+        return tuple(player.role for player in self.players)
+
+    @classmethod
+    def parse(cls, source: "str | Self", operator_words: Collection[str] = OPERATOR_WORDS) -> Self:
+        """Each word is a player. `[[a phrase]]` is one, `[[a phrase|role]]` names its role, and
+        `[[a phrase|fixed]]` is never masked.
+
+        >>> Prompt.parse("What is 1,000×2.5?").words
+        ('What', 'is', '1,000', '×', '2.5')
+        >>> prompt = Prompt.parse("[[Tom has|fixed]] [[5 apples]] and [[eats|operator]] 2")
+        >>> prompt.words, prompt.roles
+        (('5 apples', 'and', 'eats', '2'), ('operand', 'context', 'operator', 'operand'))
+        """
+        if not isinstance(source, str):
+            return source
+        text, phrases = _unmark(source)
+        operators = {_fold(word) for word in operator_words}
+        players: list[Player] = []
+        done = 0
+        for start, end, role in phrases:
+            players += _words(text, done, start, operators)
+            if role != "fixed":
+                players.append(Player(start, end, role or _phrase_role(text, start, end, operators)))
+            done = end
+        players += _words(text, done, len(text), operators)
+        if not players:
+            raise InputError(f"The prompt {shorten(source)} has no words to probe.")
+        return cls(text, tuple(players))
+
+    def require_probeable(self) -> None:
+        if len(self.players) > MAX_PLAYERS:
+            raise InputError(
+                f"The prompt {shorten(self.text)} has {len(self.players)} players, and the limit is "
+                f"{MAX_PLAYERS}, since each one doubles the work. Join words into one player with "
+                "[[a phrase]], or keep them unmasked with [[a phrase|fixed]]."
+            )
+
+
+def plain(source: str) -> str:
+    """The text without its marks."""
+    return _unmark(source)[0]
+
+
+def shorten(text: str) -> str:
+    return repr(text if len(text) <= 80 else text[:77] + "...")
+
+
+def _unmark(source: str) -> tuple[str, list[Player]]:
+    source = source.strip()
+    text, done = "", 0
+    phrases = []
+    for mark in _MARKED.finditer(source):
+        text += source[done : mark.start()]
+        phrase, role = mark["phrase"].strip(), (mark["role"] or "").strip().lower()
+        if not phrase:
+            raise InputError(f"The prompt {shorten(source)} has an empty [[ ]].")
+        if role:
+            require_choice("role", role, (*ROLES, "fixed"))
+        phrases.append(Player(len(text), len(text) + len(phrase), role))
+        text, done = text + phrase, mark.end()
+    text += source[done:]
+    if "[[" in text or "]]" in text:
+        raise InputError(f"The prompt {shorten(source)} has a [[ or ]] that is not part of a [[phrase|role]].")
+    return text, phrases
+
+
+def _fold(word: str) -> str:
+    return unicodedata.normalize("NFC", word.casefold())
+
+
+def _words(text: str, start: int, end: int, operators: set[str]) -> Iterator[Player]:
+    for match in _WORD.finditer(text, start, end):
+        role = match.lastgroup
+        if role == "word":
+            role = "operator" if _fold(match[0]) in operators else "context"
+        yield Player(match.start(), match.end(), role)
+
+
+def _phrase_role(text: str, start: int, end: int, operators: set[str]) -> str:
+    roles = {word.role for word in _words(text, start, end, operators)} - {"context"}
+    if len(roles) > 1:
+        phrase = text[start:end]
+        raise InputError(f"[[{phrase}]] holds an operand and an operator. Name its role: [[{phrase}|operand]].")
+    return roles.pop() if roles else "context"

@@ -1,0 +1,1 @@
+"""The LightningModule, its data, the callbacks and W&B."""

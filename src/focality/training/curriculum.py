@@ -1,0 +1,111 @@
+"""Stages of samples, and the batches of each epoch."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import Any
+
+import lightning
+import numpy as np
+import torch
+
+from focality.errors import InputError
+from focality.models.team import Team
+from focality.models.tokens import Example, encode_examples
+from focality.models.tree import Pack, padded
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    prompts: Sequence[str]
+    answers: Sequence[int]
+    epochs: int
+    batch_size: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-len(self.prompts) // self.batch_size)
+
+
+@dataclass
+class Batch:
+    """One process's part of a step's samples, and that step's place in the schedule."""
+
+    pack: Pack
+    nodes: np.ndarray  # [targets]: the nodes that predict an answer or end token
+    labels: np.ndarray  # [targets]
+    weight: float  # makes the sum of its token losses, averaged over all parts, the global batch's mean
+    samples: int  # in the global batch
+    progress: float  # through the stage, from 0 at its first step
+
+    @classmethod
+    def of(cls, examples: Sequence[Example], part: int = 0, parts: int = 1, progress: float = 0.0) -> "Batch":
+        # Neighbours in sorted order share the most. A part left without samples still has to take the step.
+        mine = sorted(examples)[len(examples) * part // parts : len(examples) * (part + 1) // parts]
+        weight = parts / sum(len(example.answer) for example in examples) if mine else 0.0
+        mine = mine or [examples[0]]
+        pack = Pack.of(padded([prompt + answer[:-1] for prompt, answer in mine]))
+        nodes = [path[len(p) - 1 : len(p) - 1 + len(a)] for path, (p, a) in zip(pack.paths, mine, strict=True)]
+        labels = np.concatenate([example.answer for example in mine])
+        return cls(pack, np.concatenate(nodes), labels, weight, len(examples), progress)
+
+
+class Curriculum(lightning.LightningDataModule):
+    """The stage, the order of samples and the dropout all follow from the seed and the epoch alone.
+
+    So a resumed run needs no saved random state, only the number of epochs that are `done`.
+    """
+
+    def __init__(self, stages: Sequence[Stage], tokenizer: Any, seed: int = 0, done: int = 0) -> None:
+        super().__init__()
+        if tokenizer.eos_token_id is None:
+            raise InputError("The tokenizer has no end token to finish an answer with.")
+        self.stages, self.seed, self.done = stages, seed, done
+        self.examples = [encode_examples(tokenizer, stage.prompts, stage.answers) for stage in stages]
+        self.ends = list(accumulate(stage.epochs for stage in stages))
+
+    def stage_index(self, epoch: int) -> int:
+        """The stage that gives the model of this epoch. Epoch 0, before training, counts to the first."""
+        return int(np.searchsorted(self.ends, epoch))
+
+    def steps_through(self, epoch: int) -> int:
+        return sum(self.stages[self.stage_index(e)].steps_per_epoch for e in range(1, epoch + 1))
+
+    def shuffled(self, epoch: int) -> list[Example]:
+        examples = self.examples[self.stage_index(epoch)]
+        return [examples[i] for i in np.random.default_rng([self.seed, epoch]).permutation(len(examples))]
+
+    def train_dataloader(self) -> "Epoch":
+        trainer = self.trainer
+        assert trainer is not None
+        if len(self.stages) > 1 and trainer.reload_dataloaders_every_n_epochs != 1:
+            raise InputError("Several stages need Trainer(reload_dataloaders_every_n_epochs=1).")
+        return Epoch(self, trainer)
+
+
+class Epoch:
+    """The batches of the epoch that the trainer is in."""
+
+    def __init__(self, curriculum: Curriculum, trainer: lightning.Trainer) -> None:
+        self._curriculum, self._trainer = curriculum, trainer
+        self._index = curriculum.stage_index(self._number)
+        self._stage = curriculum.stages[self._index]
+
+    @property
+    def _number(self) -> int:
+        return self._curriculum.done + self._trainer.current_epoch + 1
+
+    def __len__(self) -> int:
+        return self._stage.steps_per_epoch * self._trainer.accumulate_grad_batches
+
+    def __iter__(self) -> Iterator[Batch]:
+        curriculum, stage, team = self._curriculum, self._stage, Team.everyone()
+        examples, pieces = curriculum.shuffled(self._number), self._trainer.accumulate_grad_batches
+        torch.manual_seed(np.random.default_rng([curriculum.seed, self._number, team.rank + 1]).integers(2**32))
+        epochs_before = self._number - 1 - (curriculum.ends[self._index] - stage.epochs)
+        for step in range(stage.steps_per_epoch):
+            chosen = examples[step * stage.batch_size : (step + 1) * stage.batch_size]
+            progress = (epochs_before + step / stage.steps_per_epoch) / stage.epochs
+            for piece in range(pieces):
+                yield Batch.of(chosen, team.rank * pieces + piece, team.size * pieces, progress)

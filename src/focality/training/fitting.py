@@ -1,0 +1,184 @@
+"""Running a curriculum, from its start or from its last checkpoint."""
+
+import secrets
+from contextlib import ExitStack
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import lightning
+import numpy as np
+import pandas as pd
+import torch
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+from lightning.pytorch.strategies import DDPStrategy
+
+from focality.errors import InputError
+from focality.models.adapters import Adapter, with_lora
+from focality.models.families import require_length
+from focality.models.hardware import forward_seconds, pick_accelerator
+from focality.models.loading import ModelSource
+from focality.probe.probe import make_plan
+from focality.runs.about import About
+from focality.runs.checkpoint import Checkpoint
+from focality.runs.describing import describe_model
+from focality.runs.folder import RunFolder
+from focality.tasks.sampling import Selection
+from focality.terminal import console, duration
+from focality.training.curriculum import Curriculum, Stage
+from focality.training.module import LoraModule
+from focality.training.preparing import inherit, spans_of
+from focality.training.recorder import Recorder, StepMonitor
+from focality.training.settings import Settings, TrainerSettings
+from focality.training.tracking import Tracker
+
+VERY_LONG = 2 * 3600  # seconds
+
+
+def start(settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame) -> None:
+    source = ModelSource(settings.model.name, settings.model.revision)
+    resolved = settings.model_dump()
+    resolved["trainer"]["precision"] = _precision(settings.trainer, source.config)
+    if settings.lora.start_from:
+        resolved["lora"]["start_from"] = str(Path(settings.lora.start_from).expanduser().resolve())
+    settings = Settings.model_validate(resolved)
+    if origin := _origin(settings, source):
+        samples = inherit(samples, origin.samples)
+    about = describe_model(
+        source,
+        settings.probe.method,
+        selections=selections,
+        stages=spans_of(settings),
+        settings=resolved,
+        wandb_id=secrets.token_hex(6),
+    )
+    _fit(settings, folder, source, about, samples, new=True)
+
+
+def resume(settings: Settings, folder: RunFolder) -> None:
+    about = folder.about()
+    _fit(settings, folder, ModelSource(about.model, about.revision), about, folder.samples(), new=False)
+
+
+def _fit(
+    settings: Settings, folder: RunFolder, source: ModelSource, about: About, samples: pd.DataFrame, *, new: bool
+) -> None:
+    last = Checkpoint.read(path) if not new and (path := folder.last_checkpoint()) else None
+    stages = []
+    for stage in settings.curriculum.stages:
+        rows = samples[samples["stage"] == stage.name]
+        stages.append(Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size))
+    curriculum = Curriculum(stages, source.tokenizer, settings.seed, done=int(last.moment.epoch) if last else 0)
+    require_length(source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
+    tracker = Tracker()
+    options = {"every_n_steps": settings.probe.every_n_steps, "arithmetic": settings.probe.arithmetic}
+    recorder = Recorder(folder, about, samples, curriculum, tracker, tokenizer=source.tokenizer, **options)
+    trainer = _trainer(
+        settings.trainer, curriculum.ends[-1] - curriculum.done, [StepMonitor(curriculum, tracker), recorder]
+    )
+    with ExitStack() as stack:
+        if trainer.is_global_zero:
+            _announce(settings, folder, source, curriculum, recorder)
+            stack.enter_context(folder.writing(new=new))
+            if not new and folder.last_checkpoint() != path:
+                raise InputError(f"Another process has just written the run {folder.path}.")
+        origin = last or _origin(settings, source)
+        module = LoraModule(
+            _model(settings, source, origin and origin.adapter),
+            **settings.optimizer.model_dump(),
+            activation_checkpointing=settings.trainer.activation_checkpointing,
+            compile=settings.trainer.compile,
+            optimizer_state=last and last.optimizer,
+        )
+        if last and last.precision:
+            trainer.precision_plugin.load_state_dict(last.precision)
+        if trainer.is_global_zero:
+            if new:
+                folder.describe(about, samples)
+            folder.rewind(curriculum.steps_through(curriculum.done))
+            identity = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
+            stack.enter_context(tracker.open(folder.path, config=about.settings, **identity, **settings.wandb.model_dump()))
+        trainer.fit(module, curriculum)
+    if trainer.is_global_zero:
+        console.print(f"Done. The report is {folder.report}")
+
+
+def _origin(settings: Settings, source: ModelSource) -> Checkpoint | None:
+    if not settings.lora.start_from:
+        return None
+    origin = Checkpoint.read(Path(settings.lora.start_from))
+    origin.adapter.require_base(source.name)
+    return origin
+
+
+def _precision(settings: TrainerSettings, config: Any) -> str:
+    """On a GPU, the 16-bit type that the weights are stored in, so that they need no cast."""
+    on_cpu = pick_accelerator(settings.accelerator, settings.devices) == "cpu"
+    if on_cpu and settings.precision == "16-mixed":
+        raise InputError("trainer.precision=16-mixed needs a GPU. Use 32 or bf16-mixed.")
+    if settings.precision != "auto" or on_cpu:
+        return settings.precision.replace("auto", "32")
+    bfloat16 = config.dtype != torch.float16 and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16-mixed" if bfloat16 else "16-mixed"
+
+
+def _model(settings: Settings, source: ModelSource, adapter: Adapter | None) -> Any:
+    model, lora = source.load(float32=settings.trainer.precision == "32"), settings.lora
+    if adapter:
+        return adapter.attach(model, source.revision)
+    torch.manual_seed(settings.seed)
+    return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
+
+
+def _trainer(settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback]) -> lightning.Trainer:
+    several = settings.devices * settings.num_nodes > 1
+    precision: Any = settings.precision
+    return lightning.Trainer(
+        accelerator=pick_accelerator(settings.accelerator, settings.devices),
+        devices=settings.devices,
+        num_nodes=settings.num_nodes,
+        # Processes wait for each other only after a probe, which on a CPU can outlast the default 30 minutes.
+        strategy=DDPStrategy(broadcast_buffers=False, timeout=timedelta(hours=6)) if several else "auto",
+        plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+        precision=precision,
+        accumulate_grad_batches=settings.accumulate_grad_batches,
+        max_epochs=epochs,
+        callbacks=callbacks,
+        reload_dataloaders_every_n_epochs=1,
+        use_distributed_sampler=False,
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+    )
+
+
+def _announce(
+    settings: Settings, folder: RunFolder, source: ModelSource, curriculum: Curriculum, recorder: Recorder
+) -> None:
+    trainer, done = settings.trainer, curriculum.done
+    accelerator, processes = pick_accelerator(trainer.accelerator), trainer.devices * trainer.num_nodes
+    prompts = [problem.prompt for problem in recorder.probed]
+    nodes = make_plan(source.tokenizer, prompts, recorder.method.mask).nodes if prompts else 0
+    lines = [
+        f"Run      {folder.path}" + (f", from epoch {done}" if done else ""),
+        f"Model    {source.name}, on {processes} × {accelerator}, training in precision {trainer.precision}",
+        *(
+            f"Stage    {s.name}: {len(s.prompts):,} samples, {s.epochs} epochs, batches of {s.batch_size}"
+            for s in curriculum.stages
+        ),
+        f"Measure  accuracy on {len(recorder.answered)} held-out prompts; "
+        f"probe of {len(prompts)} prompts, {nodes:,} nodes ({recorder.method})",
+    ]
+    console.print("\n".join(lines))
+    if accelerator == "cpu":  # on a GPU, small steps are not bound by arithmetic, so this estimate would be wrong
+        tokens = [sum(len(p) + len(a) for p, a in examples) for examples in curriculum.examples]
+        epochs = range(done + 1, curriculum.ends[-1] + 1)
+        steps = curriculum.steps_through(curriculum.ends[-1]) - curriculum.steps_through(done)
+        probes = len(epochs) + 1 + (steps // recorder.every_n_steps if recorder.every_n_steps else 0)
+        # A training token goes forward and back, in smaller matrices; an answer is about 10 nodes.
+        work = 2 * np.sum([tokens[curriculum.stage_index(e)] for e in epochs]) + probes * (nodes + 10 * len(recorder.answered))
+        seconds = forward_seconds(work / trainer.num_nodes, source.block_weights, accelerator)
+        console.print(f"Time     about {duration(seconds)}")
+        if seconds > VERY_LONG:
+            console.print("This will take very long without a GPU. For a run of minutes, add experiment=quick.")

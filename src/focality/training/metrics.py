@@ -1,0 +1,68 @@
+"""Accuracy and focality as torchmetrics metrics, which sum across processes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from focality.games.focality import BANDS, SUMMARIES, in_band, mean, summarise
+from focality.games.interactions import Interactions
+from focality.tasks.answers import is_correct
+
+
+class Accuracy(Metric):
+    """The share of continuations whose first number is exactly the answer.
+
+    >>> float(Accuracy()([" 8.", " 12"], [8, 1]))
+    0.5
+    """
+
+    full_state_update = False
+    higher_is_better = True
+    right: Tensor
+    total: Tensor
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_state("right", torch.tensor(0), dist_reduce_fx="sum")
+        self.add_state("total", torch.tensor(0), dist_reduce_fx="sum")
+
+    def update(self, continuations: Sequence[str], answers: Sequence[int | float | str]) -> None:
+        self.right += sum(is_correct(text, answer) for text, answer in zip(continuations, answers, strict=True))
+        self.total += len(answers)
+
+    def compute(self) -> Tensor:
+        return self.right.double() / self.total
+
+
+class Focality(Metric):
+    """R of each type and low- and high-order κ, for early, middle and late layers, averaged over prompts.
+
+    `compute` gives a dict with keys such as "late/operand_operator". Means skip NaN.
+    """
+
+    full_state_update = False
+    sums: Tensor
+    counts: Tensor
+
+    def __init__(self, skip_first_layer: bool = False, **options: Any) -> None:
+        super().__init__(**options)
+        self.skip_first_layer = skip_first_layer
+        for name in "sums", "counts":
+            self.add_state(name, torch.zeros(len(BANDS), len(SUMMARIES), dtype=torch.float64), dist_reduce_fx="sum")
+
+    def update(self, games: Sequence[Interactions]) -> None:
+        for game in games:
+            values = summarise(game.strengths.by_type(), game.strengths.by_order())  # [layers, summaries]
+            if self.skip_first_layer:
+                values[0] = np.nan
+            bands = torch.tensor(np.stack([mean(values[in_band(len(values), band)], 0) for band in BANDS]))
+            self.sums += bands.nan_to_num().to(self.device)
+            self.counts += ~bands.isnan().to(self.device)
+
+    def compute(self) -> dict[str, Tensor]:
+        means = self.sums / self.counts
+        return {f"{band}/{name}": means[i, j] for i, band in enumerate(BANDS) for j, name in enumerate(SUMMARIES)}

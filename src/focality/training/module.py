@@ -1,0 +1,65 @@
+"""The LightningModule: a model with LoRA, trained on the answers of packed batches."""
+
+from typing import Any
+
+import lightning
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from focality.models.packed import PackedModel
+from focality.training.curriculum import Batch
+
+
+class LoraModule(lightning.LightningModule):
+    """AdamW without weight decay or warm-up. Each stage starts it afresh and decays it linearly to 0.
+
+    Batches carry their place in the stage, so there is no scheduler whose state a resumed run could
+    get wrong. `model` is a PEFT model; only its LoRA dropout is on in training, whatever its mode.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        learning_rate: float = 8e-4,
+        max_grad_norm: float = 1.0,
+        *,
+        activation_checkpointing: bool = False,
+        compile: bool = False,
+        optimizer_state: dict[str, Any] | None = None,
+    ) -> None:
+        super().__init__()
+        self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
+        self._recompute, self._compile, self._optimizer_state = activation_checkpointing, compile, optimizer_state
+
+    def on_fit_start(self) -> None:
+        self._packed = PackedModel(self.model, training=True)
+        if self._recompute:
+            self._packed.recompute_activations()
+        if self._compile:
+            self._packed.compile()
+
+    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
+        return batch  # the packed model moves what it needs
+
+    def training_step(self, batch: Batch) -> Tensor:
+        [optimizer] = self.trainer.optimizers
+        if batch.progress == 0:
+            optimizer.state.clear()
+        for group in optimizer.param_groups:
+            group["lr"] = self.learning_rate * (1 - batch.progress)
+        packed = self._packed
+        logits = packed.logits(packed.hidden(batch.pack, batch.nodes))
+        return functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
+
+    def configure_optimizers(self) -> torch.optim.Optimizer:
+        # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.
+        fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
+        self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
+        optimizer = torch.optim.AdamW(self._weights, self.learning_rate, weight_decay=0.0, fused=fused)
+        if self._optimizer_state:
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": self._optimizer_state["state"]})
+        return optimizer
+
+    def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
+        nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm)

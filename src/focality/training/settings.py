@@ -1,0 +1,140 @@
+"""The settings of a run, which check themselves. Their defaults are in configs/train.yaml."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from focality.probe.method import Method
+from focality.tasks.task import Checked
+
+Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+
+# These may change when a run is resumed: they say where and how fast it runs, not what it computes.
+FREE = ("output_dir", "resume", "requeue", "wandb", "trainer.accelerator", "trainer.devices", "trainer.num_nodes",
+        "trainer.accumulate_grad_batches", "trainer.activation_checkpointing", "trainer.compile")
+
+
+class ModelSettings(Checked):
+    name: Text
+    revision: Text | None = None
+
+
+class LoraSettings(Checked):
+    rank: PositiveInt
+    alpha: PositiveFloat
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+    targets: Names | None
+    start_from: Text | None
+
+
+class OptimizerSettings(Checked):
+    learning_rate: PositiveFloat
+    max_grad_norm: PositiveFloat
+
+
+class DataSettings(Checked):
+    max_operand: Annotated[int, Field(ge=1, le=10**9)]
+    max_result: Annotated[int, Field(ge=1, le=10**15)]
+    hold_out_facts: bool
+
+
+class TaskSettings(Checked):
+    file: Text
+    samples: PositiveInt
+    epochs: PositiveInt
+    batch_size: PositiveInt
+    held_out: PositiveInt
+    probe_prompts: NonNegativeInt
+    probe_templates: Names | None
+
+
+class StageSettings(Checked):
+    name: Annotated[Text, Field(pattern=r"^\w[\w-]*$")]  # it names a folder
+    mix: Annotated[dict[str, Annotated[float, Field(gt=0, le=1)]], Field(min_length=1)]
+    epochs: PositiveInt
+    batch_size: PositiveInt
+
+
+class CurriculumSettings(Checked):
+    name: Annotated[Text, Field(pattern=r"^\w[\w-]*$")]
+    stages: Annotated[list[StageSettings], Field(min_length=1)]
+
+
+class RevisitSettings(Checked):
+    recovery_share: float
+    recovery_epochs: int
+    replay_share: float
+
+
+class ProbeSettings(Checked):
+    tap: str
+    score: str
+    mask: str | int | None
+    tasks: Names | None
+    every_n_steps: PositiveInt | None
+    arithmetic: Literal["float32", "split", "float64"]
+
+    @property
+    def method(self) -> Method:
+        return Method(self.tap, self.score, self.mask)
+
+
+class TrainerSettings(Checked):
+    accelerator: Literal["auto", "cpu", "cuda"]
+    devices: PositiveInt
+    num_nodes: PositiveInt
+    precision: Annotated[Literal["auto", "32", "bf16-mixed", "16-mixed"], BeforeValidator(str)]
+    accumulate_grad_batches: PositiveInt
+    activation_checkpointing: bool
+    compile: bool
+
+
+class WandbSettings(Checked):
+    mode: Literal["auto", "online", "offline", "disabled"]
+    project: Text
+    entity: Text | None
+
+
+class Settings(Checked):
+    seed: Annotated[int, Field(ge=0, lt=2**32)]
+    output_dir: Text | None
+    resume: Text | None
+    requeue: bool
+    model: ModelSettings
+    lora: LoraSettings
+    optimizer: OptimizerSettings
+    data: DataSettings
+    tasks: dict[str, TaskSettings]
+    curriculum: CurriculumSettings
+    revisit: RevisitSettings
+    probe: ProbeSettings
+    trainer: TrainerSettings
+    wandb: WandbSettings
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        stages = self.curriculum.stages
+        if len({stage.name.lower() for stage in stages}) < len(stages):
+            raise ValueError("curriculum.stages: two stages have the same name")
+        for task in [*(task for stage in stages for task in stage.mix), *(self.probe.tasks or ())]:
+            if task not in self.tasks:
+                raise ValueError(f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}")
+        _ = self.probe.method
+        return self
+
+
+def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """
+    >>> flatten({"lora": {"rank": 8}, "seed": 0})
+    {'lora.rank': 8, 'seed': 0}
+    """
+    flat = {}
+    for key, value in settings.items():
+        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
+    return flat
+
+
+def is_under(key: str, parents: tuple[str, ...]) -> bool:
+    return f"{key}.".startswith(tuple(f"{parent}." for parent in parents))
