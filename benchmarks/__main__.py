@@ -12,7 +12,8 @@ import transformers
 
 from benchmarks import resources, work
 from benchmarks.probe import probe
-from benchmarks.training import accuracy, training
+from benchmarks.generation import accuracy
+from benchmarks.training import training
 from focality.models.hardware import pick_accelerator
 
 BENCHMARKS = {

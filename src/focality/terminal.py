@@ -1,5 +1,6 @@
 """Messages and progress on the terminal."""
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,3 +47,8 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
                 console.print(f"{label}: {done / total:.0%}, {duration((now - start) * (total / done - 1))} left")
 
         yield advance
+
+
+def is_first_process() -> bool:
+    """The one that speaks and writes, by the variables that Lightning, torchrun and SLURM set."""
+    return not any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))

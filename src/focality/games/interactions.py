@@ -80,7 +80,7 @@ class Interactions:
         """The k sets with the largest |I_S| at a layer (by default the last), strongest first."""
         if k < 1:
             raise InputError(f"k must be at least 1, not {k}.")
-        effects, types, labels = self._at(layer), set_types(self.roles), self.labels
+        effects, types, labels = self.at(layer), set_types(self.roles), self.labels
         return [
             Interaction(s, tuple(labels[i] for i in members(s)), TYPES[types[s]], float(effects[s]))
             for s in np.argsort(-np.abs(effects), kind="stable")[:k].tolist()
@@ -111,7 +111,7 @@ class Interactions:
         require_choice("index", index, ("Moebius", "SV", "SII", "STII"))
         n = len(self.words)
         order = {"Moebius": n, "SV": 1}.get(index, order)
-        game = Interactions(self.words, self.roles, transforms.subset_sums(self._at(layer))[None])
+        game = Interactions(self.words, self.roles, transforms.subset_sums(self.at(layer))[None])
         # At order n, Shapley-Taylor is the interactions themselves.
         values = (game.shapley_interaction_index if index in ("SV", "SII") else game.shapley_taylor)(order)[0]
         values[0] = game.scores[0, 0]
@@ -127,7 +127,8 @@ class Interactions:
             baseline_value=float(values[0]),
         )
 
-    def _at(self, layer: int | None) -> np.ndarray:
+    def at(self, layer: int | None = None) -> np.ndarray:
+        """I at one layer, by default the last."""
         if layer is not None and not 1 <= layer <= len(self.scores):
             raise InputError(f"There is no layer {layer}: they run from 1 to {len(self.scores)}.")
         return self.effects[(layer or 0) - 1]

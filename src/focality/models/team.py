@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Self, TypeVar
 
 from torch import distributed
 
 T = TypeVar("T")
+PATIENCE = timedelta(hours=6)  # for each other: on a CPU, shares of a probe can end more than 30 minutes apart
 
 
 @dataclass(frozen=True)

@@ -60,7 +60,7 @@ def encode_prompts(tokenizer: Any, prompts: Sequence[Prompt]) -> list[Encoded]:
         for i in reversed(range(length)):
             start, end = spans[i]
             owners[i] = _owner(prompt, start, end)
-            if end > 0 and not piece(ids[i]).strip(" \u00a0") and owners[i] == FIXED:
+            if end > 0 and not piece(ids[i]).strip(" ") and owners[i] == FIXED:
                 owners[i] = owners[i + 1]
         if missing := set(range(len(prompt.players))) - set(owners):
             raise InputError(f"The tokenizer drops {prompt.words[min(missing)]!r} from {shorten(prompt.text)}.")

@@ -35,6 +35,7 @@ class About(Checked):
     mask_token: str  # what `method.mask` came to for this model
     layers: int
     first_layer_is_blind: bool
+    untuned: bool = False  # the model as published, with no adapter
     selections: tuple[Selection, ...] = ()
     stages: tuple[Span, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)

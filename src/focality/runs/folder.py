@@ -1,9 +1,9 @@
 """The run folder. docs/outputs.md describes its format."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from focality.errors import InputError, blaming
 from focality.files import SCRATCH_PREFIX, whole
 from focality.runs.about import About
-from focality.runs.tables import Tables, read_table
+from focality.runs.tables import NAMES, Tables, read_table
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,6 +22,13 @@ class Run(Tables):
     samples: pd.DataFrame
     about: About
     name: str
+
+    def at_epoch(self, epoch: float) -> "Run":
+        return replace(self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES})
+
+    def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Run":
+        kept = dict(zip(NAMES, (answered, probed, probed), strict=True))
+        return replace(self, **{n: getattr(self, n)[getattr(self, n)["prompt"].isin(kept[n])] for n in NAMES})
 
     def __repr__(self) -> str:
         return f"Run({self.name!r}, model={self.about.model!r}, epochs={self.accuracy['epoch'].max()})"

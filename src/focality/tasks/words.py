@@ -97,7 +97,8 @@ def shorten(text: str) -> str:
 
 
 def _unmark(source: str) -> tuple[str, list[Player]]:
-    source = source.strip()
+    # Editors and spreadsheets make these swaps unasked, and they would change the tokens.
+    source = unicodedata.normalize("NFC", source).replace("\u00a0", " ").strip()
     text, done = "", 0
     phrases = []
     for mark in _MARKED.finditer(source):

@@ -14,15 +14,8 @@ from focality.probe.method import Method
 from focality.probe.probe import Probe
 from focality.runs.tables import Moment, Tables, accuracy_table, probe_tables
 from focality.tasks.task import Problem
+from focality.training.keys import accuracy_key, focality_key
 from focality.training.metrics import Accuracy, Focality
-
-
-def accuracy_key(task: str) -> str:
-    return f"accuracy/{task}"
-
-
-def focality_key(task: str, band_and_group: str) -> str:
-    return f"focality/{task}/{band_and_group}"
 
 
 class InteractionProbe(lightning.Callback):

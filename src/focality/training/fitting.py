@@ -2,7 +2,6 @@
 
 import secrets
 from contextlib import ExitStack
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +17,7 @@ from focality.models.adapters import Adapter, with_lora
 from focality.models.families import require_length
 from focality.models.hardware import forward_seconds, pick_accelerator
 from focality.models.loading import ModelSource
+from focality.models.team import PATIENCE
 from focality.probe.probe import make_plan
 from focality.runs.about import About
 from focality.runs.checkpoint import Checkpoint
@@ -137,8 +137,7 @@ def _trainer(settings: TrainerSettings, epochs: int, callbacks: list[lightning.C
         accelerator=pick_accelerator(settings.accelerator, settings.devices),
         devices=settings.devices,
         num_nodes=settings.num_nodes,
-        # Processes wait for each other only after a probe, which on a CPU can outlast the default 30 minutes.
-        strategy=DDPStrategy(broadcast_buffers=False, timeout=timedelta(hours=6)) if several else "auto",
+        strategy=DDPStrategy(broadcast_buffers=False, timeout=PATIENCE) if several else "auto",
         plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
         precision=precision,
         accumulate_grad_batches=settings.accumulate_grad_batches,

@@ -13,7 +13,7 @@ import torch
 from focality.errors import InputError
 from focality.models.adapters import Adapter
 from focality.report.curves import Curves
-from focality.report.page import write_report
+from focality.report.page import Report
 from focality.report.run_figures import tracked_figures
 from focality.runs.about import About
 from focality.runs.checkpoint import Checkpoint
@@ -21,8 +21,9 @@ from focality.runs.folder import RunFolder, load_run
 from focality.runs.tables import Moment, Tables, trained_facts
 from focality.tasks.sampling import select
 from focality.terminal import console, progress
-from focality.training.callback import InteractionProbe, accuracy_key
+from focality.training.callback import InteractionProbe
 from focality.training.curriculum import Batch, Curriculum
+from focality.training.keys import STAGE, TRAINING, accuracy_key
 from focality.training.tracking import Tracker
 
 STEPS_PER_LOG = 10
@@ -83,10 +84,10 @@ class Recorder(InteractionProbe):
     def record(self, trainer: lightning.Trainer, moment: Moment, tables: Tables, scalars: dict[str, float]) -> None:
         tables.write(self._folder.measurement(moment.step))
         stage = self._curriculum.stage_index(math.ceil(moment.epoch)) + 1
-        self._tracker.log(scalars | {"epoch": moment.epoch, "stage": stage})
+        self._tracker.log(scalars | {"epoch": moment.epoch, STAGE: stage})
         curves = Curves(load_run(self._folder.path))
         self._tracker.log({"epoch": moment.epoch}, tracked_figures(curves))
-        write_report(self._folder.report, [curves])
+        Report([curves]).write(self._folder.report)
         tasks = tables.accuracy["task"].unique()
         accuracy = ", ".join(f"{task} {scalars[accuracy_key(task)]:.1%}" for task in tasks)
         console.print(f"Epoch {moment.epoch:.4g} of {self._curriculum.ends[-1]} ({moment.stage}): accuracy {accuracy}")
@@ -123,14 +124,10 @@ class StepMonitor(lightning.Callback):
         if not math.isfinite(loss):
             raise diverged(self._epoch)
         if due:
-            values = {
-                "epoch": self._epoch - 1 + (batch_idx + 1) / trainer.num_training_batches,
-                "stage": self._curriculum.stage_index(self._epoch) + 1,
-                "train/loss": loss,
-                "train/learning_rate": trainer.optimizers[0].param_groups[0]["lr"],
-                "train/samples_per_second": self._samples / self._seconds,
-            }
-            self._tracker.log(values)
+            epoch = self._epoch - 1 + (batch_idx + 1) / trainer.num_training_batches
+            values = loss, trainer.optimizers[0].param_groups[0]["lr"], self._samples / self._seconds
+            stage = self._curriculum.stage_index(self._epoch) + 1
+            self._tracker.log({"epoch": epoch, STAGE: stage, **dict(zip(TRAINING, values, strict=True))})
             self._losses, self._samples, self._seconds = [], 0.0, 0.0
 
     def on_train_epoch_end(self, *_: Any) -> None:

@@ -1,6 +1,5 @@
 """Starting or resuming a run. It checks what it can before importing torch, which takes seconds."""
 
-import os
 import secrets
 from collections.abc import Mapping
 from datetime import datetime
@@ -11,7 +10,7 @@ from pydantic import ValidationError
 
 from focality.errors import InputError, blaming
 from focality.runs.folder import RunFolder
-from focality.terminal import console
+from focality.terminal import console, is_first_process
 from focality.training.preparing import draw_samples, selections_of
 from focality.training.settings import FREE, Settings, flatten, is_under
 
@@ -57,8 +56,3 @@ def _differs(key: str, value: Any, stored: Mapping[str, Any]) -> bool:
     if key == "lora.start_from" and value:
         value = str(Path(value).expanduser().resolve())
     return value != stored.get(key) and (key, value) != ("trainer.precision", "auto")
-
-
-def is_first_process() -> bool:
-    """Before Lightning is imported, by the variables that it, torchrun and SLURM set."""
-    return not any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -6,9 +6,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from focality.errors import describe
 from focality.report.charts import Figure
 from focality.terminal import console
+from focality.training.keys import figure_key
 
 
 class Tracker:
@@ -54,8 +57,11 @@ class Tracker:
 
     def log(self, values: Mapping[str, Any], figures: Mapping[str, Figure] | None = None) -> None:
         if self._run is not None:
+            import wandb
+
             with self._guarded():
-                self._run.log({**values, **{f"figures/{k}": figure.plotly() for k, figure in (figures or {}).items()}})
+                tables = {k: wandb.Table(dataframe=v) for k, v in values.items() if isinstance(v, pd.DataFrame)}
+                self._run.log({**values, **tables, **{figure_key(k): f.plotly() for k, f in (figures or {}).items()}})
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:

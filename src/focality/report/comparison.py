@@ -1,0 +1,121 @@
+"""The figures that set targets side by side, each at its last epoch and on the same prompts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from focality.errors import InputError
+from focality.models.families import published
+from focality.report.charts import Figure, Panel, bars, lines
+from focality.report.curves import ALL, Curves
+from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol
+
+
+def comparable(targets: Sequence[Curves]) -> list[Curves]:
+    """Each target's last epoch, on the prompts that all of them have and none was trained on."""
+    runs = [target.run.at_epoch(target.epochs[-1]) for target in targets]
+    trained = {prompt for run in runs for prompt in run.samples["prompt"].cat.categories}
+    answered, probed = (
+        set.intersection(*(set(getattr(run, table)["prompt"]) for run in runs)) - trained for table in ("accuracy", "controls")
+    )
+    if not answered:
+        raise InputError("The targets have no prompts in common that none of them was trained on.")
+    return [Curves(run.on_prompts(answered, probed)) for run in runs]
+
+
+def stacked(targets: Sequence[Curves], table: str) -> pd.DataFrame:
+    """One of the targets' tables, with the target and its method named in every row."""
+    parts = []
+    for target in targets:
+        about = target.about
+        labels = {"target": target.name, "tap": about.method.tap, "score": about.method.score, "mask": about.mask_token}
+        part = getattr(target, table)
+        parts.append(part.assign(**labels)[[*labels, *part.columns]])
+    return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
+
+
+def accuracy(targets: Sequence[Curves]) -> Figure:
+    table = stacked(targets, "accuracy")
+    paper = {t.name: published(t.about.model).accuracy if t.about.untuned else {} for t in targets}
+    table["paper"] = [
+        paper[target].get(task, np.nan) if subset == ALL else np.nan
+        for target, task, subset in zip(table["target"], table["task"], table["subset"], strict=True)
+    ]
+    groups = table.groupby(["subset", "task"], sort=False)
+    panels = [Panel(f"Task {task}: {subset}", rows, "Accuracy", y_range=(0, 1.05)) for (subset, task), rows in groups]
+    marks = {"baseline": "most common answer", "paper": "the paper's Table 1"}
+    return Figure(
+        "accuracy",
+        "Accuracy",
+        "A bar below the black dash does worse than giving each template's most common answer. "
+        "Whiskers are 95% intervals.",
+        bars(panels, "target", "target", 2, marks=marks),
+        table,
+    )
+
+
+def accuracy_by_template(targets: Sequence[Curves]) -> Figure:
+    table = stacked(targets, "accuracy_by_template")
+    panels = [Panel(f"Task {task}", rows, "Accuracy", y_range=(0, 1.05)) for task, rows in by_task(table)]
+    return Figure(
+        "accuracy-by-template",
+        "Accuracy by template",
+        "Templates differ in how skewed their answers are, so read each bar against its black dash.",
+        bars(panels, "template", "target", 1, marks={"baseline": "most common answer"}),
+        table,
+    )
+
+
+def side_by_side(table: pd.DataFrame, task: str) -> Figure:
+    types, kappas = (list(part.groupby("target", sort=False)) for part in split(table))
+    columns = 4 if len(types) == 4 else 3
+    panels = []
+    for first in range(0, len(types), columns):  # a row of R, with the same targets' κ under it
+        for label, parts in ("R", types), ("κ", kappas):
+            panels += [Panel(name, rows, label, scale=label) for name, rows in parts[first : first + columns]]
+    return Figure(
+        f"side-by-side-{task}",
+        f"Task {task}: focality by layer",
+        f"Above 1, a layer favours that type (R) or order (κ) of interaction. Targets share their scales. {INTERVALS}",
+        lines(panels, "layer", "group", max(2, min(columns, len(types)))),
+        table,
+    )
+
+
+def by_depth(table: pd.DataFrame, task: str) -> Figure:
+    depth = table["layer"] / table.groupby("target")["layer"].transform("max")
+    table = table.drop(columns=NULLS).assign(**{"relative depth": depth})
+    panels = [Panel(group, rows, symbol(group)) for group, rows in table.groupby("group", sort=False)]
+    return Figure(
+        f"by-depth-{task}",
+        f"Task {task}: focality by relative depth",
+        f"Each layer is placed at its share of its model's depth, so that models of any depth overlay. {INTERVALS}",
+        lines(panels, "relative depth", "target", 3),
+        table,
+    )
+
+
+def comparison_figures(targets: Sequence[Curves], focality: bool = True) -> list[Figure]:
+    """`targets` come from `comparable`."""
+    figures = [accuracy(targets), accuracy_by_template(targets)] if targets[0].answers else []
+    if focality and targets[0].probed:
+        for task, rows in by_task(stacked(targets, "by_layer")):
+            figures += [side_by_side(rows, task), *([by_depth(rows, task)] if len(targets) > 1 else [])]
+            figures.append(orders(stacked(targets, "by_order"), task, "target"))
+    return figures
+
+
+def sensitivity_figure(table: pd.DataFrame) -> Figure:
+    """`table` has the findings, or a model's own statistic, under each method."""
+    table = table.dropna(subset="value")
+    groups = table.groupby(["target", "statistic"], sort=False)
+    panels = [Panel(f"{target}: {statistic}", rows, "Statistic") for (target, statistic), rows in groups]
+    return Figure(
+        "sensitivity",
+        "The same question under other methods",
+        "A finding is robust if its bars keep their side of 0 whatever the tap, score and mask. "
+        "Whiskers are 95% intervals.",
+        bars(panels, "method", "verdict", 1, colours={"holds": "#332288", "does not hold": "#CC6677", "cannot tell": "#BBBBBB"}),
+        table,
+    )

@@ -1,0 +1,117 @@
+"""The report: one HTML file that needs no network."""
+
+import base64
+import gzip
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import jinja2
+import pandas as pd
+from plotly.offline import get_plotlyjs
+
+from focality.files import whole
+from focality.report.charts import Figure
+from focality.report.comparison import comparable, comparison_figures, sensitivity_figure
+from focality.report.curves import Curves
+from focality.report.export import csv_text
+from focality.report.findings import findings, seed_groups
+from focality.report.prompt_figures import PromptStudy, prompt_figures
+from focality.report.run_figures import control_figures, run_figures, seeds
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    figures: Sequence[Figure] = ()
+    notes: Sequence[str] = ()
+    table: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a report shows. `sections` gives its figures, also for a notebook."""
+
+    targets: Sequence[Curves]
+    studies: Sequence[PromptStudy] = ()
+    checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "sensitivity" and "noise", if made
+
+    @cached_property
+    def compared(self) -> list[Curves]:
+        return comparable(self.targets) if self.targets else []
+
+    @cached_property
+    def findings(self) -> pd.DataFrame:
+        runs = [target for target in self.targets if len(target.epochs) > 1]
+        return findings(runs, self.compared if len(runs) < len(self.targets) else [])
+
+    def sections(self) -> list[Section]:
+        runs = [target for target in self.targets if len(target.epochs) > 1]
+        sections = [Section(name, [seeds(group)]) for name, group in seed_groups(self.targets).items()]
+        sections += [Section(f"Run {run.name}", run_figures(run), _notes(run)) for run in runs]
+        if len(self.targets) == len(runs) == 1:
+            sections.append(Section("At the last epoch", comparison_figures(self.compared, focality=False)))
+        elif self.targets:
+            title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
+            sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
+        for model in (target for target in self.targets if target not in runs and target.probed):
+            sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
+        if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():
+            sections.append(Section("Other methods", [sensitivity_figure(self.checks["sensitivity"])]))
+        if "noise" in self.checks:
+            note = "The largest difference from a float64 run. Effects of this size mean nothing."
+            sections.append(Section("Rounding noise", notes=[note], table=self.checks["noise"]))
+        for study in self.studies:
+            answer = f"The model continues with “{study.continuation}”."
+            sections.append(Section(f"{study.target} on “{study.text}”", prompt_figures(study), [answer]))
+        return sections
+
+    def write(self, path: Path) -> None:
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("focality.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+        )
+        environment.filters |= {"packed": _packed, "cell": cell}
+        names = dict.fromkeys([*(t.name for t in self.targets), *(study.target for study in self.studies)])
+        page = environment.get_template("page.html").render(
+            title=", ".join(names), targets=self.targets, findings=self.findings, sections=self.sections(), plotly=get_plotlyjs()
+        )
+        with whole(path) as scratch:
+            scratch.write_text(page, encoding="utf-8")
+
+
+def _packed(content: dict | pd.DataFrame) -> str:
+    """Compressed, and so in an alphabet in which no prompt or name can end the element that holds it."""
+    plain = csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
+    return base64.b64encode(gzip.compress(plain.encode(), 4, mtime=0)).decode()
+
+
+def cell(value: object) -> object:
+    """
+    >>> cell(0.98765), cell(2.0), cell(0.00004), cell(float("nan"))
+    ('0.988', '2.000', '4e-05', '–')
+    """
+    if pd.isna(value):
+        return "–"
+    return (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
+
+
+def _notes(target: Curves) -> list[str]:
+    notes = [
+        f"Task {task}: focality is the mean over {len(p.prompts)} prompt(s) of {p.prompts['template'].nunique()} template(s)."
+        for task, p in target.probed.items()
+    ]
+    if target.about.first_layer_is_blind:
+        notes.append(f"Layer 1 of {target.name} is left out: it is read before any attention, so it sees only the last token.")
+    return notes
+
+
+def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
+    run = targets[0].run
+    notes = [f"Accuracy is on {len(run.accuracy)} prompts and focality on {len(run.controls)}."]
+    if len(targets) > 1:
+        notes.append("These are the prompts that all targets have and none was trained on; a run is shown at its last epoch.")
+    if len({target.about.method for target in targets}) > 1:
+        notes.append("The targets were probed by different methods, so their focality is not comparable.")
+    return notes + [f"Layer 1 of {t.name} has seen no attention and is left out." for t in targets if t.about.first_layer_is_blind]

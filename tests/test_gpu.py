@@ -1,0 +1,42 @@
+"""What only a GPU can show: `python -m pytest tests/test_gpu.py`."""
+
+import lightning
+import pytest
+import torch
+
+from focality import LoraModule, Probe, load_task
+from focality.models.decoding import greedy_answers
+from focality.tasks.sampling import held_out
+from focality.training.curriculum import Curriculum
+from tests import tiny
+from tests.test_probe import PROMPTS, assert_agree, exact
+from tests.test_training import QUIET, plain_loss, stage
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+
+
+@pytest.mark.parametrize("family", tiny.CONFIGS)
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("arithmetic", ["float32", "split"])
+def test_the_probe_meets_its_bound_under_autocast_and_tf32(family, dtype, arithmetic, request):
+    model, tokenizer = tiny.adapted(tiny.model(family).to(dtype)), tiny.tokenizer()
+    expected = exact(model, tokenizer)
+    torch.set_float32_matmul_precision("high")
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    with torch.autocast("cuda"):
+        assert_agree(Probe(model.cuda(), tokenizer, arithmetic=arithmetic)(PROMPTS), expected, 1e-4)
+
+
+def test_answers_equal_the_cpus():
+    model, texts = tiny.model("llama"), [problem.text for problem in held_out(load_task("one"), 1)]
+    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(model.cuda(), tiny.tokenizer(), texts)
+
+
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")])
+@pytest.mark.parametrize("compile", [False, True])
+def test_mixed_precision_training_learns(dtype, precision, compile):
+    model, curriculum = tiny.adapted(tiny.model().to(dtype), dropout=0), Curriculum([stage("one", 32, 10, 16)], tiny.tokenizer())
+    before = plain_loss(model.eval(), curriculum.examples[0])
+    trainer = lightning.Trainer(max_epochs=10, precision=precision, devices=1, logger=False, **QUIET | {"accelerator": "cuda"})
+    trainer.fit(LoraModule(model, 0.01, compile=compile), curriculum)
+    assert plain_loss(model.cpu(), curriculum.examples[0]) < before - 0.3

@@ -1,0 +1,130 @@
+"""The LightningModule and the Callback, without the commands."""
+
+import copy
+import subprocess
+import sys
+
+import lightning
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from focality import InteractionProbe, LoraModule, Probe, load_task
+from focality.models.adapters import Adapter
+from focality.models.packed import PackedModel
+from focality.models.tokens import encode_examples
+from focality.tasks.sampling import Sampler, held_out
+from focality.training.curriculum import Batch, Curriculum, Stage
+from tests import tiny
+
+QUIET = {"accelerator": "cpu", "enable_checkpointing": False, "enable_progress_bar": False, "enable_model_summary": False}
+
+
+def stage(task, count, epochs, batch_size):
+    problems = Sampler([], max_operand=20)(load_task(task), count)
+    return Stage(task, [p.text for p in problems], [p.answer for p in problems], epochs, batch_size)
+
+
+def plain_loss(model, examples):
+    """Hugging Face's own loss on a padded batch."""
+    width = max(len(p + a) for p, a in examples)
+    ids = torch.tensor([p + a + [1] * (width - len(p + a)) for p, a in examples])
+    labels = torch.tensor([[-100] * len(p) + a + [-100] * (width - len(p + a)) for p, a in examples])
+    return model(input_ids=ids, labels=labels).loss
+
+
+@pytest.mark.parametrize(
+    ("family", "pieces", "recompute"), [*((family, 1, False) for family in tiny.CONFIGS), ("opt", 3, False), ("llama", 1, True)]
+)
+def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
+    model = tiny.adapted(tiny.model(family), dropout=0).double()
+    plain = copy.deepcopy(model).eval()
+    curriculum = Curriculum([stage("one", 17, 2, 8), stage("two", 20, 1, 16)], tiny.tokenizer("llama"))
+    trainer = lightning.Trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, accumulate_grad_batches=pieces, logger=False, **QUIET)
+    trainer.fit(LoraModule(model.train(), 0.01, activation_checkpointing=recompute), curriculum)  # OPT's dropout must stay off
+
+    for epochs, size in ((1, 2), 8), ((3,), 16):
+        shuffles = [curriculum.shuffled(epoch) for epoch in epochs]
+        batches = [examples[i : i + size] for examples in shuffles for i in range(0, len(examples), size)]
+        optimizer = torch.optim.AdamW(plain.parameters(), 0.01, weight_decay=0)
+        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(batches))
+        for batch in batches:
+            optimizer.zero_grad()
+            plain_loss(plain, batch).backward()
+            torch.nn.utils.clip_grad_norm_(plain.parameters(), 1)
+            optimizer.step()
+            schedule.step()
+    torch.testing.assert_close(Adapter.of(model).weights, Adapter.of(plain).weights, atol=1e-4, rtol=0)
+
+
+def batch():
+    problems = held_out(load_task("one"), 1)
+    return Batch.of(encode_examples(tiny.tokenizer(), [p.text for p in problems], [p.answer for p in problems]))
+
+
+def test_loras_dropout_is_on_in_training_whatever_the_mode():
+    packed, some = PackedModel(tiny.adapted(tiny.model()).eval(), training=True), batch()
+    assert not torch.equal(packed.hidden(some.pack, some.nodes), packed.hidden(some.pack, some.nodes))
+
+
+def test_the_compiled_pass_is_one_graph_with_the_same_result():
+    packed, some = PackedModel(tiny.adapted(tiny.model(), dropout=0), training=True), batch()
+    expected = packed.hidden(some.pack, some.nodes)
+    packed.compile(backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(packed.hidden(some.pack, some.nodes), expected)
+
+
+def test_bfloat16_weights_train_under_autocast():
+    model, losses = tiny.adapted(tiny.model("llama").bfloat16(), dropout=0), []
+    curriculum = Curriculum([stage("one", 8, 6, 8)], tiny.tokenizer())
+    first = plain_loss(copy.deepcopy(model).float().eval(), curriculum.examples[0]).item()
+    note = lightning.pytorch.callbacks.LambdaCallback(on_before_backward=lambda _, __, loss: losses.append(loss.item()))
+    lightning.Trainer(max_epochs=6, precision="bf16-mixed", callbacks=[note], logger=False, **QUIET).fit(LoraModule(model, 0.01), curriculum)
+    assert losses[0] == pytest.approx(first, rel=0.01)
+    assert losses[-1] < losses[0] - 0.3
+
+
+class TheirModule(lightning.LightningModule):
+    """A user's own project: no PEFT, no packing, and dropout that draws from the global generator."""
+
+    def __init__(self):
+        super().__init__()
+        self.network = tiny.model("gptj").train()
+
+    def training_step(self, ids):
+        return self.network(ids, labels=ids).loss
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters(), 0.1)
+
+    def train_dataloader(self):
+        return torch.utils.data.DataLoader(torch.arange(96).view(8, 12), batch_size=2, shuffle=True)
+
+
+def test_the_callback_in_a_users_own_project(tmp_path):
+    prompts = ["What is 2 plus 3? Answer is", *held_out(load_task("one"), 1)[4::6]]
+    callback = InteractionProbe(prompts, tiny.tokenizer(), every_n_steps=3)
+    modules = []
+    for callbacks in [], [callback]:
+        modules.append(TheirModule())
+        logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
+        lightning.Trainer(max_epochs=2, precision="bf16-mixed", callbacks=callbacks, logger=logger, **QUIET).fit(modules[-1])
+    torch.testing.assert_close(modules[0].state_dict(), modules[1].state_dict(), rtol=0, atol=0)
+
+    logged, table = pd.read_csv(f"{logger.log_dir}/metrics.csv"), callback.tables.focality
+    assert list(zip(logged["epoch"], logged["step"], strict=True)) == [(0, 0), (0.75, 3), (1, 4), (1.5, 6), (2, 8)]
+    games = Probe(modules[1].network, tiny.tokenizer())([problem.prompt for problem in prompts[1:]])
+    expected = np.mean([game.focality_by_order()[2, -3:].mean() for game in games])
+    assert logged["focality/one/late/high_order"].iloc[-1] == pytest.approx(expected, abs=1e-4)
+    stored = table.query("epoch == 2 and task == 'one' and layer == 3 and group == 'operand'")["value"]
+    assert stored.tolist() == pytest.approx([game.focality_by_type()["operand"][2] for game in games], abs=1e-4)
+    assert "focality/one/early/operand" not in logged  # GPT-J's first layer has seen no attention
+    assert logged["accuracy/one"].iloc[-1] == callback.tables.accuracy.query("epoch == 2")["correct"].mean()
+
+
+def test_the_library_needs_neither_hydra_nor_wandb():
+    code = "import sys; sys.modules.update(hydra=None, omegaconf=None, wandb=None); from focality import *; print(*sorted(dir()))"
+    names = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
+    assert [name for name in names if name[0] != "_"] == [*public.split(), "load_run", "load_task", "sys"]
