@@ -11,8 +11,8 @@ from functools import partial
 import transformers
 
 from benchmarks import resources, work
-from benchmarks.probe import probe
 from benchmarks.generation import accuracy
+from benchmarks.probe import probe
 from benchmarks.training import training
 from focality.models.hardware import pick_accelerator
 
@@ -45,9 +45,13 @@ BENCHMARKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(BENCHMARKS))
-    parser.add_argument("names", nargs="*", default=["cpu"], help="benchmarks, or groups such as gpu or cpu/train")
+    parser.add_argument(
+        "names", nargs="*", default=["cpu"], help="benchmarks, or groups such as gpu or cpu/train"
+    )
     patterns = parser.parse_args().names
-    names = [name for name in BENCHMARKS if any(fnmatch(name, p) or fnmatch(name, f"{p}/*") for p in patterns)]
+    names = [
+        name for name in BENCHMARKS if any(fnmatch(name, p) or fnmatch(name, f"{p}/*") for p in patterns)
+    ]
     if not names:
         parser.error(f"no benchmark matches; there are: {' '.join(BENCHMARKS)}")
     if len(names) > 1:  # each gets a fresh process, so that none inherits another's memory

@@ -31,7 +31,9 @@ def transform() -> dict[str, str]:
     scores = np.random.default_rng(0).random((24, 2**16))
 
     def job() -> None:
-        game = Interactions(tuple("abcdefghijklmnop"), ("operand", "operator", "context", "context") * 4, scores)
+        game = Interactions(
+            tuple("abcdefghijklmnop"), ("operand", "operator", "context", "context") * 4, scores
+        )
         game.focality_by_type(), game.focality_by_order()
 
     return {"16 words, 24 layers": f"{np.median([seconds(job) for _ in range(9)]):.3f} s"}
@@ -39,14 +41,22 @@ def transform() -> dict[str, str]:
 
 def plan() -> dict[str, str]:
     tokenizer, prompts = work.tokenizer_of(work.GPT2), [problem.prompt for problem in work.two()]
-    return {"145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(*cost(lambda: make_plan(tokenizer, prompts, None)))}
+    return {
+        "145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(
+            *cost(lambda: make_plan(tokenizer, prompts, None))
+        )
+    }
 
 
 def memory(width: int) -> dict[str, str]:
     model = AutoModelForCausalLM.from_config(GPT2Config(n_embd=width, n_layer=8, n_head=2))
     probe = Probe(model, work.tokenizer_of(work.GPT2))
     prompt = "How much is the sum of 3 and 4 divided by the sum of 2 and 5 is"
-    return {f"18 words, 8 layers, width {width}": "{:.0f} s, {:.2f} GiB".format(*cost(lambda: probe([prompt])[0].strengths))}
+    return {
+        f"18 words, 8 layers, width {width}": "{:.0f} s, {:.2f} GiB".format(
+            *cost(lambda: probe([prompt])[0].strengths)
+        )
+    }
 
 
 def half_precision() -> dict[str, str]:
@@ -58,9 +68,14 @@ def half_precision() -> dict[str, str]:
 
     time, peak = cost(job)
     stored = sum(weight.nbytes for weight in models[0].parameters()) / 2**30
-    return {"SmolLM2-1.7B, loading and two prompts": f"{time:.0f} s, {peak - stored:.2f} GiB above its {stored:.2f} GiB"}
+    return {
+        "SmolLM2-1.7B, loading and two prompts": f"{time:.0f} s, {peak - stored:.2f} GiB above its {stored:.2f} GiB"
+    }
 
 
 def data() -> dict[str, str]:
     sample = Sampler(work.two())
-    return {f"{n:,} samples": f"{seconds(lambda n=n: sample(load_task('two'), n)):.1f} s" for n in (29_000, 290_000)}
+    return {
+        f"{n:,} samples": f"{seconds(lambda n=n: sample(load_task('two'), n)):.1f} s"
+        for n in (29_000, 290_000)
+    }

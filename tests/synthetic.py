@@ -9,14 +9,33 @@ from focality.runs.about import About, Span
 from focality.runs.folder import Run
 from focality.runs.tables import Moment, Tables, accuracy_table, probe_tables, samples_table
 
-STAGES = tuple(Span(name=name, mix={task: 1}, start=i, end=i + 1) for i, (name, task) in enumerate([("one", "one"), ("two", "two"), ("again", "one")]))
+STAGES = tuple(
+    Span(name=name, mix={task: 1}, start=i, end=i + 1)
+    for i, (name, task) in enumerate([("one", "one"), ("two", "two"), ("again", "one")])
+)
 
 
-def synthetic_run(seed, boosts=(1, 1, 1, 1), accuracies=(0.5,) * 4, templates=6, prompts=4, layers=3, boosted="operand_operator"):
+def synthetic_run(
+    seed,
+    boosts=(1, 1, 1, 1),
+    accuracies=(0.5,) * 4,
+    templates=6,
+    prompts=4,
+    layers=3,
+    boosted="operand_operator",
+):
     """An epoch for each boost, by which one type's interactions are multiplied. A template's prompts are alike."""
     rng = np.random.default_rng(seed)
-    problems = [Problem(f"{task} {t} {p}", 1, task, f"t{t}", majority=1) for task in ("one", "two") for t in range(templates) for p in range(prompts)]
-    roles = {p.template: tuple(rng.permutation(["operand", "operand", "operator", *["context"] * 3]).tolist()) for p in problems}
+    problems = [
+        Problem(f"{task} {t} {p}", 1, task, f"t{t}", majority=1)
+        for task in ("one", "two")
+        for t in range(templates)
+        for p in range(prompts)
+    ]
+    roles = {
+        p.template: tuple(rng.permutation(["operand", "operand", "operator", *["context"] * 3]).tolist())
+        for p in problems
+    }
     parts = []
     for epoch, (boost, accuracy) in enumerate(zip(boosts, accuracies, strict=False)):
         shared = {name: rng.normal(size=(layers, 64)) for name in roles}
@@ -26,7 +45,9 @@ def synthetic_run(seed, boosts=(1, 1, 1, 1), accuracies=(0.5,) * 4, templates=6,
             effects[:, set_types(roles[problem.template]) == TYPES.index(boosted)] *= boost
             games.append(Interactions(tuple("abcdef"), roles[problem.template], subset_sums(effects)))
         answers = accuracy_table(problems, [f" {int(rng.random() < accuracy)}" for _ in problems])
-        parts.append(Tables(answers, *probe_tables(problems, games, Method())).at(Moment("one", epoch, epoch)))
+        parts.append(
+            Tables(answers, *probe_tables(problems, games, Method())).at(Moment("one", epoch, epoch))
+        )
     about = About(
         model="synthetic",
         revision=None,

@@ -34,7 +34,9 @@ def interactions(v, roles=None):
 
 @given(games())
 def test_the_definition(v):
-    expected = [sum((-1) ** (s.bit_count() - t.bit_count()) * v[t] for t in subsets(s)) for s in range(len(v))]
+    expected = [
+        sum((-1) ** (s.bit_count() - t.bit_count()) * v[t] for t in subsets(s)) for s in range(len(v))
+    ]
     assert mobius(v) == pytest.approx(expected)
 
 
@@ -97,8 +99,14 @@ def slow_by_type(strength, roles):
 def test_focality_and_its_controls_follow_their_definitions(v, data):
     n = players(v)
     roles = tuple(data.draw(st.lists(st.sampled_from(ROLES), min_size=n, max_size=n)))
-    game, strength, order = interactions(v, roles), np.abs(mobius(v)), np.array([s.bit_count() for s in range(len(v))])
-    assert [r[0] for r in game.focality_by_type().values()] == pytest.approx(slow_by_type(strength, roles), nan_ok=True)
+    game, strength, order = (
+        interactions(v, roles),
+        np.abs(mobius(v)),
+        np.array([s.bit_count() for s in range(len(v))]),
+    )
+    assert [r[0] for r in game.focality_by_type().values()] == pytest.approx(
+        slow_by_type(strength, roles), nan_ok=True
+    )
     by_order = np.array([strength[order == m].mean() for m in range(n + 1)])
     assert game.focality_by_order()[0] == pytest.approx(by_order[1:] / strength.mean())
     for k, shuffled in enumerate(shuffled_roles(roles)[:3]):
@@ -117,29 +125,44 @@ def test_a_game_without_interactions_has_no_focality():
 
 
 def test_bands_of_layers():
-    assert [in_band(24, band).nonzero()[0][[0, -1]].tolist() for band in ("early", "middle", "late")] == [[0, 7], [8, 15], [16, 23]]
+    assert [in_band(24, band).nonzero()[0][[0, -1]].tolist() for band in ("early", "middle", "late")] == [
+        [0, 7],
+        [8, 15],
+        [16, 23],
+    ]
 
 
-@pytest.mark.parametrize(("index", "order"), [("Moebius", 6), ("SV", 1), ("SII", 2), ("SII", 4), ("STII", 1), ("STII", 3)])
+@pytest.mark.parametrize(
+    ("index", "order"), [("Moebius", 6), ("SV", 1), ("SII", 2), ("SII", 4), ("STII", 1), ("STII", 3)]
+)
 def test_indices_equal_shapiqs(index, order):
     v = np.append(0, np.random.default_rng(1).normal(size=63))
-    exact = shapiq.ExactComputer(n_players=6, game=lambda coalitions: v[coalitions @ (1 << np.arange(6))])(index, order)
+    exact = shapiq.ExactComputer(n_players=6, game=lambda coalitions: v[coalitions @ (1 << np.arange(6))])(
+        index, order
+    )
     ours = interactions(v).to_shapiq(index=index, order=order)
     sets = [s for size in range(1, order + 1) for s in combinations(range(6), size)]
     assert [ours[s] for s in sets] == pytest.approx([exact[s] for s in sets])
-    assert (ours.index, ours.max_order) == (index, order)
+    assert (ours.index, ours.max_order) == (exact.index, order)
     if index == "SV":
         assert interactions(v).shapley_values()[0] == pytest.approx([exact[s] for s in sets])
 
 
 def test_shapiq_can_plot_ours():
     game = interactions(np.arange(16.0) ** 2)
-    axes = shapiq.bar_plot([game.to_shapiq(index="STII")], feature_names=list(game.labels), show=False)
+    axes = shapiq.bar_plot(
+        [game.to_shapiq(index="STII")], feature_names=list(game.labels), abbreviate=False, show=False
+    )
     assert "d" in [label.get_text() for label in axes.get_yticklabels()]
 
 
 def test_top_sets_tell_repeated_words_apart():
-    game = Interactions(("is", "4", "is"), ("context", "operand", "context"), np.array([[0, 1, 0, 1, 0, 1, -3, -2.0]]))
-    assert [(s.words, s.type, s.effect) for s in game.top(2)] == [(("4", "is₍₂₎"), "operand", -3), (("is₍₁₎",), "context_free", 1)]
+    game = Interactions(
+        ("is", "4", "is"), ("context", "operand", "context"), np.array([[0, 1, 0, 1, 0, 1, -3, -2.0]])
+    )
+    assert [(s.words, s.type, s.effect) for s in game.top(2)] == [
+        (("4", "is₍₂₎"), "operand", -3),
+        (("is₍₁₎",), "context_free", 1),
+    ]
     with pytest.raises(InputError, match="no layer 0"):
         game.top(layer=0)

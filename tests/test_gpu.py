@@ -29,14 +29,23 @@ def test_the_probe_meets_its_bound_under_autocast_and_tf32(family, dtype, arithm
 
 def test_answers_equal_the_cpus():
     model, texts = tiny.model("llama"), [problem.text for problem in held_out(load_task("one"), 1)]
-    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(model.cuda(), tiny.tokenizer(), texts)
+    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(
+        model.cuda(), tiny.tokenizer(), texts
+    )
 
 
-@pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")])
+@pytest.mark.parametrize(
+    ("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")]
+)
 @pytest.mark.parametrize("compile", [False, True])
 def test_mixed_precision_training_learns(dtype, precision, compile):
-    model, curriculum = tiny.adapted(tiny.model().to(dtype), dropout=0), Curriculum([stage("one", 32, 10, 16)], tiny.tokenizer())
+    model, curriculum = (
+        tiny.adapted(tiny.model().to(dtype), dropout=0),
+        Curriculum([stage("one", 32, 10, 16)], tiny.tokenizer()),
+    )
     before = plain_loss(model.eval(), curriculum.examples[0])
-    trainer = lightning.Trainer(max_epochs=10, precision=precision, devices=1, logger=False, **QUIET | {"accelerator": "cuda"})
+    trainer = lightning.Trainer(
+        max_epochs=10, precision=precision, devices=1, logger=False, **QUIET | {"accelerator": "cuda"}
+    )
     trainer.fit(LoraModule(model, 0.01, compile=compile), curriculum)
     assert plain_loss(model.cpu(), curriculum.examples[0]) < before - 0.3

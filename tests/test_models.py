@@ -18,7 +18,8 @@ from tests.commands import ROOT
 
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_greedy_answers_equal_generates(family, monkeypatch):
-    monkeypatch.setattr(decoding, "MEMORY_BYTES", 1)  # several packs
+    monkeypatch.setattr(decoding, "MEMORY_BYTES", 1)  # several groups of prompts, each of several packs
+    monkeypatch.setattr(decoding.PackedModel, "pack_size", 50)
     model, tokenizer = tiny.adapted(tiny.model(family)).eval(), tiny.tokenizer()
     head = model.get_output_embeddings()
     # Tilted so that some rows end at the end token, some at a number, and some run out of tokens.
@@ -34,7 +35,9 @@ def test_greedy_answers_equal_generates(family, monkeypatch):
 def test_weights_load_as_stored_even_if_the_config_names_a_narrower_type(tmp_path):
     config = json.loads((tiny.save(tmp_path) / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"dtype": "bfloat16"}))
-    torch.testing.assert_close(ModelSource(str(tmp_path)).load().state_dict(), tiny.model().state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(
+        ModelSource(str(tmp_path)).load().state_dict(), tiny.model().state_dict(), rtol=0, atol=0
+    )
 
 
 def test_bin_files_load_and_missing_weights_are_refused(tmp_path):
@@ -63,7 +66,11 @@ def test_a_gated_model_says_how_to_get_access_and_gpt_j_is_asked_for_in_float16(
 
 def test_each_of_the_papers_models_has_a_preset():
     names = [yaml.safe_load(path.read_text())["name"] for path in ROOT.glob("configs/model/*.yaml")]
-    assert sorted(filter(None, (published(name).mask for name in names))) == ["</s>", *["<unk>"] * 5, "<|endoftext|>"]
+    assert sorted(filter(None, (published(name).mask for name in names))) == [
+        "</s>",
+        *["<unk>"] * 5,
+        "<|endoftext|>",
+    ]
 
 
 def test_an_adapters_keys_are_checked_strictly():
@@ -72,6 +79,10 @@ def test_an_adapters_keys_are_checked_strictly():
     attached = adapter.attach(tiny.model())
     assert torch.equal(Adapter.of(attached).weights[name], weight)
     assert sum(w.requires_grad for w in attached.parameters()) == len(adapter.weights)
-    for weights in {name: weight}, adapter.weights | {name: weight[:1]}, adapter.weights | {name.replace(".0.", ".9."): weight}:
+    for weights in (
+        {name: weight},
+        adapter.weights | {name: weight[:1]},
+        adapter.weights | {name.replace(".0.", ".9."): weight},
+    ):
         with pytest.raises(InputError, match="does not fit"):
             Adapter(adapter.config, weights).attach(tiny.model())

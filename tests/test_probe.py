@@ -46,7 +46,10 @@ def assert_agree(games, expected, tolerance=2e-5):
 @FAMILIES
 @pytest.mark.parametrize("kind", ["opt", "llama"])
 def test_every_tap_and_score_equals_the_stock_model_row_by_row(family, kind):
-    model, tokenizer = tiny.model(family, attn_implementation="eager" if kind == "llama" else None), tiny.tokenizer(kind)
+    model, tokenizer = (
+        tiny.model(family, attn_implementation="eager" if kind == "llama" else None),
+        tiny.tokenizer(kind),
+    )
     methods = [Method(tap, score) for tap in TAPS for score in ("cosine", "projection")]
     for method, games in zip(methods, Probe(model, tokenizer).compare(PROMPTS, methods), strict=True):
         assert_agree(games, exact(model, tokenizer, tap=method.tap, score=method.score), 1e-4)
@@ -83,12 +86,21 @@ def test_the_probe_leaves_everything_as_it_found_it():
         weights = [(w.dtype, w.requires_grad, w.tolist()) for w in model.parameters()]
         generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
         precision = torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision
-        return modules, weights, generators, precision, model.config.to_dict(), model.config._attn_implementation
+        return (
+            modules,
+            weights,
+            generators,
+            precision,
+            model.config.to_dict(),
+            model.config._attn_implementation,
+        )
 
     torch.set_float32_matmul_precision("medium")
     try:
         before, seen = state(), []
-        with model.get_input_embeddings().register_forward_hook(lambda *_: seen.append(torch.get_float32_matmul_precision())):
+        with model.get_input_embeddings().register_forward_hook(
+            lambda *_: seen.append(torch.get_float32_matmul_precision())
+        ):
             Probe(model, tiny.tokenizer())(PROMPTS)
         assert state() == before
         assert set(seen) == {"highest"}
@@ -168,7 +180,9 @@ def test_a_pack_has_each_prefix_once_and_each_node_sees_its_ancestors(rows, roun
 
 def test_prompts_share_their_nodes():
     probe = Probe(tiny.model(), tiny.tokenizer())
-    alone, both, twice = (probe.plan(prompts).nodes for prompts in (PROMPTS[:1], PROMPTS[:3:2], PROMPTS[:1] * 2))
+    alone, both, twice = (
+        probe.plan(prompts).nodes for prompts in (PROMPTS[:1], PROMPTS[:3:2], PROMPTS[:1] * 2)
+    )
     assert twice == alone < both <= 1.55 * alone
     assert probe([]) == []
 
@@ -196,6 +210,8 @@ def test_unsupported_models_and_tokenizers():
         Probe(hf.BloomForCausalLM(hf.BloomConfig(vocab_size=9, hidden_size=8)), tiny.tokenizer())
     with pytest.raises(InputError, match="offsets"):
         Probe(tiny.model(), hf.ByT5Tokenizer())
-    tuned = peft.get_peft_model(tiny.model(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))
+    tuned = peft.get_peft_model(
+        tiny.model(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
+    )
     with pytest.raises(InputError, match="prompt tuning"):
         Probe(tuned, tiny.tokenizer())

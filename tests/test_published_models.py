@@ -23,6 +23,12 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_known_figures(name):
-    [game] = Probe(AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name))(["The sum of 15 and 127 is"])
-    found = game.effects[-1, [1, 64, 127]], [r[-1] for r in game.focality_by_type().values()], game.focality_by_order()[-1]
+    [game] = Probe(AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name))(
+        ["The sum of 15 and 127 is"]
+    )
+    found = (
+        game.effects[-1, [1, 64, 127]],
+        [r[-1] for r in game.focality_by_type().values()],
+        game.focality_by_order()[-1],
+    )
     np.testing.assert_allclose(np.concatenate(found), np.concatenate(EXPECTED[name]), atol=0.001)

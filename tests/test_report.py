@@ -24,9 +24,17 @@ HOSTILE = '=</script><img src=x onerror="window.hacked=1"><a href="#x">a</a> $x$
 @pytest.fixture(scope="module")
 def report():
     run, model = synthetic_run(0, boosts=(1, 2, 3, 1)), synthetic_run(2, boosts=[1], layers=5)
-    model = replace(model, name=HOSTILE, about=model.about.model_copy(update={"model": "facebook/opt-1.3b", "untuned": True}))
-    game = Interactions((HOSTILE, "is", "is"), ("operand", "operator", "context"), np.random.default_rng(0).random((4, 8)))
-    study = PromptStudy(HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))})
+    model = replace(
+        model,
+        name=HOSTILE,
+        about=model.about.model_copy(update={"model": "facebook/opt-1.3b", "untuned": True}),
+    )
+    game = Interactions(
+        (HOSTILE, "is", "is"), ("operand", "operator", "context"), np.random.default_rng(0).random((4, 8))
+    )
+    study = PromptStudy(
+        HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))}
+    )
     return Report([Curves(run), Curves(synthetic_run(1)), Curves(model)], [study])
 
 
@@ -46,8 +54,13 @@ def test_every_figure_is_valid_plotly_with_labelled_axes_and_one_colour_for_a_ty
 
 
 def test_the_papers_figure_stands_beside_its_own_model_only(report):
-    table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(subset="paper")
-    assert table[["target", "task", "paper"]].to_numpy().tolist() == [[HOSTILE, "one", 0.067], [HOSTILE, "two", 0.053]]
+    table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(
+        subset="paper"
+    )
+    assert table[["target", "task", "paper"]].to_numpy().tolist() == [
+        [HOSTILE, "one", 0.067],
+        [HOSTILE, "two", 0.053],
+    ]
 
 
 def test_heat_maps_are_centred_on_one(report):
@@ -66,7 +79,10 @@ def page(report, tmp_path_factory):
         page = playwright.chromium.launch(executable_path=browser).new_page(offline=True)
         problems = []
         page.on("pageerror", lambda error: problems.append(error))
-        page.on("request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request))
+        page.on(
+            "request",
+            lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request),
+        )
         page.goto(path.as_uri())
         yield page
         assert problems == []
@@ -89,17 +105,26 @@ def test_the_slider_and_the_buttons(page, report):
     rail = figure.locator(".slider-rail-touch-rect")
     rail.click(position={"x": rail.bounding_box()["width"] * 2 / 3, "y": 5})
     figure.get_by_text("Epoch: 2").wait_for()
-    shown = figure.locator(".plot").evaluate("plot => plot.data.find(trace => trace.name == 'operand_operator').y")
+    shown = figure.locator(".plot").evaluate(
+        "plot => plot.data.find(trace => trace.name == 'operand_operator').y"
+    )
     expected = report.targets[0].by_layer
-    assert shown == pytest.approx(expected.query("task == 'one' and epoch == 2 and group == 'operand_operator'")["value"].tolist(), abs=1e-3)
+    assert shown == pytest.approx(
+        expected.query("task == 'one' and epoch == 2 and group == 'operand_operator'")["value"].tolist(),
+        abs=1e-3,
+    )
 
     def saved(figure, button):
         with page.expect_download() as download:
             figure.get_by_text(button).click()
         return download.value.path().read_text("utf-8-sig")
 
-    assert {"Epoch: 2", "Layer", "operand_operator"} <= set(ElementTree.fromstring(saved(figure, "Save SVG")).itertext())
-    pd.testing.assert_frame_equal(pd.read_csv(io.StringIO(saved(figure, "Save CSV"))), expected, atol=1e-6, check_dtype=False)
+    assert {"Epoch: 2", "Layer", "operand_operator"} <= set(
+        ElementTree.fromstring(saved(figure, "Save SVG")).itertext()
+    )
+    pd.testing.assert_frame_equal(
+        pd.read_csv(io.StringIO(saved(figure, "Save CSV"))), expected, atol=1e-6, check_dtype=False
+    )
     hostile = page.locator("[data-name=by-depth-one]")
     assert f"'{HOSTILE}" in set(pd.read_csv(io.StringIO(saved(hostile, "Save CSV")))["target"])
     assert HOSTILE in set(ElementTree.fromstring(saved(hostile, "Save SVG")).itertext())

@@ -5,7 +5,7 @@ import pkgutil
 import resource
 import shutil
 import signal
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 import torch
@@ -15,7 +15,7 @@ from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from tests.commands import ROOT, assert_same_run, run, train, wandb_records
 
-STEP = "focality.training.module:LoraModule.training_step"
+STEP = "focality.training.module:LoraModule.configure_gradient_clipping"
 PACK = "focality.probe.probe:Probe.compare"
 SYNC = "os:fsync"  # a file is written and not yet in its place
 ADAPTER = "focality.runs.checkpoint:Checkpoint.write_adapter"
@@ -26,6 +26,7 @@ def at_call(target, number, accident):
     owner, calls = pkgutil.resolve_name(owner), iter(range(1, 10**6))
     real = getattr(owner, name)
 
+    @wraps(real)
     def wrapper(*arguments, **options):
         if next(calls) == number:
             accident(*arguments)
@@ -61,8 +62,12 @@ def poison(module, *_):
         pytest.param(STEP, 6, fill_the_disk, id="no space to write"),
     ],
 )
-def test_a_killed_run_resumes_to_the_same_weights_and_tables(opt, finished, tmp_path, target, number, accident):
-    outcome = train(opt, tmp_path / "run", "curriculum=recovery", before=partial(at_call, target, number, accident))
+def test_a_killed_run_resumes_to_the_same_weights_and_tables(
+    opt, finished, tmp_path, target, number, accident
+):
+    outcome = train(
+        opt, tmp_path / "run", "curriculum=recovery", before=partial(at_call, target, number, accident)
+    )
     assert outcome.code != 0 and "Traceback" not in outcome.output, outcome.output
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert not RunFolder(moved).is_finished()
@@ -79,11 +84,15 @@ def test_a_requeued_job_keeps_its_wandb_run_and_doubles_no_probe_inside_an_epoch
     assert load_run(tmp_path).accuracy["step"].max() == 6
     train(*command).succeeds()
     assert load_run(tmp_path).accuracy.groupby("step").size().to_dict() == dict.fromkeys([0, 3, 4, 6, 8], 77)
-    assert {record["run"]["run_id"] for record in wandb_records(tmp_path) if "run" in record} == {load_run(tmp_path).about.wandb_id}
+    assert {record["run"]["run_id"] for record in wandb_records(tmp_path) if "run" in record} == {
+        load_run(tmp_path).about.wandb_id
+    }
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(opt, tmp_path):
-    train(opt, tmp_path, before=partial(at_call, STEP, 6, poison)).fails_with("not finite in epoch 2", "epoch 1 is kept")
+    train(opt, tmp_path, before=partial(at_call, STEP, 6, poison)).fails_with(
+        "not finite in epoch 2", "epoch 1 is kept"
+    )
     [path] = tmp_path.glob("checkpoints/*")
     assert all(weight.isfinite().all() for weight in Checkpoint.read(path).adapter.weights.values())
 
@@ -96,14 +105,20 @@ def test_resuming_a_finished_run_does_nothing(finished):
 
 @pytest.mark.parametrize(
     ("override", "name"),
-    [("seed=1", "seed was 0, not 1"), ("optimizer.learning_rate=8e-4", "learning_rate"), ("curriculum=one_then_two", "curriculum")],
+    [
+        ("seed=1", "seed was 0, not 1"),
+        ("optimizer.learning_rate=8e-4", "learning_rate"),
+        ("curriculum=one_then_two", "curriculum"),
+    ],
 )
 def test_settings_that_change_the_results_are_refused_by_name(finished, override, name):
     run("train", f"resume={finished}", override).fails_with(name)
 
 
 def test_two_processes_cannot_write_one_run(finished, tmp_path):
-    folder = RunFolder(shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("wandb", "step_0000013")))
+    folder = RunFolder(
+        shutil.copytree(finished, tmp_path / "run", ignore=shutil.ignore_patterns("wandb", "step_0000013"))
+    )
     with folder.writing(new=False):
         run("train", f"resume={folder.path}").fails_with("Another process")
 
@@ -118,7 +133,12 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
     """The fixture was written by the first release, and is never to be made again."""
     fixture = shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "format_1")
     found = load_run(fixture / "run")
-    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == FORMAT_1_SIZES
+    assert (
+        found.about.format,
+        len(found.accuracy),
+        len(found.focality),
+        len(found.samples),
+    ) == FORMAT_1_SIZES
     assert found.focality["value"].sum() == pytest.approx(FORMAT_1_SUM)
     assert Checkpoint.read(fixture / "run" / "adapters" / "two").samples.equals(found.samples)
     run("analyze", fixture / "run", "--out", tmp_path / "out").succeeds()

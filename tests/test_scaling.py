@@ -28,21 +28,53 @@ def alone(opt, tmp_path_factory):
 @pytest.mark.parametrize(("nodes", "devices", "pieces"), [(1, 2, 2), (1, 3, 1), (2, 1, 1)])
 def test_processes_train_and_measure_as_one_does(opt, alone, tmp_path, nodes, devices, pieces):
     with socket.create_server(("127.0.0.1", 0)) as free:
-        address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1]), "GLOO_SOCKET_IFNAME": LOOPBACK}
-    layout = f"trainer.num_nodes={nodes}", f"trainer.devices={devices}", f"trainer.accumulate_grad_batches={pieces}"
+        address = {
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(free.getsockname()[1]),
+            "GLOO_SOCKET_IFNAME": LOOPBACK,
+        }
+    layout = (
+        f"trainer.num_nodes={nodes}",
+        f"trainer.devices={devices}",
+        f"trainer.accumulate_grad_batches={pieces}",
+    )
     arguments = *SMALL, *RECIPE, *layout, f"model.name={opt}", f"output_dir={tmp_path}"
-    processes = [script("train.py", *arguments, env=address | {"NODE_RANK": str(node)}) for node in range(nodes)]
+    processes = [
+        script("train.py", *arguments, env=address | {"NODE_RANK": str(node)}) for node in range(nodes)
+    ]
     outputs = [outcome.succeeds() for outcome in map(finish, processes)]
     assert "".join(outputs).count("Epoch 3 of 3") == 1
     assert_same_run(tmp_path, alone, tolerance=2e-4)
 
 
 def test_an_analysis_on_two_processes_equals_that_on_one(finished, tmp_path):
-    arguments = finished / "checkpoints" / "epoch_002.ckpt", "--count", 2, "--templates", "*_1", "--tasks", "one", "--accelerator", "cpu"
-    shared = script("analyze.py", *arguments, "--devices", 2, "--out", tmp_path / "2", "--cache", tmp_path / "other", env={"GLOO_SOCKET_IFNAME": LOOPBACK})
+    arguments = (
+        finished / "checkpoints" / "epoch_002.ckpt",
+        "--count",
+        2,
+        "--templates",
+        "*_1",
+        "--tasks",
+        "one",
+        "--accelerator",
+        "cpu",
+    )
+    shared = script(
+        "analyze.py",
+        *arguments,
+        "--devices",
+        2,
+        "--out",
+        tmp_path / "2",
+        "--cache",
+        tmp_path / "other",
+        env={"GLOO_SOCKET_IFNAME": LOOPBACK},
+    )
     finish(shared).succeeds()
     run("analyze", *arguments, "--out", tmp_path / "1").succeeds()
-    pd.testing.assert_frame_equal(*(pd.read_parquet(tmp_path / n / "focality.parquet") for n in "12"), check_exact=True)
+    pd.testing.assert_frame_equal(
+        *(pd.read_parquet(tmp_path / n / "focality.parquet") for n in "12"), check_exact=True
+    )
     assert (tmp_path / "1" / "accuracy.csv").read_text() == (tmp_path / "2" / "accuracy.csv").read_text()
 
 

@@ -24,39 +24,64 @@ def test_the_standard_error_is_scipys_bootstrap_also_with_gaps():
     values = np.random.default_rng(0).exponential(size=(30, 4))
     values[:12, 1:] = values[5, 0] = np.nan
     found = estimate(values.ravel(), np.repeat(np.arange(30), 4))
-    error = scipy.stats.bootstrap([np.arange(30)], lambda drawn: np.nanmean(values[drawn]), method="basic", rng=0).standard_error
+    error = scipy.stats.bootstrap(
+        [np.arange(30)], lambda drawn: np.nanmean(values[drawn]), method="basic", rng=0
+    ).standard_error
     assert (found.value, found.prompts) == (pytest.approx(np.nanmean(values)), 83)
-    assert found.high - found.value == pytest.approx(error * np.sqrt(30 / 29) * scipy.stats.t.ppf(0.975, 28), rel=0.06)
+    assert found.high - found.value == pytest.approx(
+        error * np.sqrt(30 / 29) * scipy.stats.t.ppf(0.975, 28), rel=0.06
+    )
     assert np.isnan(estimate(np.ones(1), np.zeros(1)).low)
 
 
 def test_planted_effects_are_found():
-    curves = Curves(synthetic_run(0, boosts=(1, 2, 2, 2), accuracies=(0.1, 0.9, 0.3, 0.9)))
+    curves = Curves(synthetic_run(0, boosts=(1, 2, 2, 2), accuracies=(0.1, 0.9, 0.3, 0.9), templates=20))
     assert findings([curves])["verdict"].tolist() == ["holds", "does not hold", "holds", "holds"]
     rows = curves.by_layer.query("group == 'operand_operator' and epoch > 0")
     assert (rows["value"] > rows["null_high"]).all()
     assert (curves.matched.query("group == 'operand_operator' and epoch > 0")["low"] > 1).all()
-    other = Curves(synthetic_run(0, boosts=(1, 1, 3, 1), accuracies=(0.1, 0.1, 0.9, 0.1), boosted="operator"))
+    other = Curves(
+        synthetic_run(
+            0, boosts=(1, 1, 3, 1), accuracies=(0.1, 0.1, 0.9, 0.1), templates=20, boosted="operator"
+        )
+    )
     assert findings([other])["verdict"].tolist()[1:] == ["holds", "does not hold", "does not hold"]
 
 
 def test_without_an_effect_false_alarms_match_the_stated_level():
     rows = Curves(synthetic_run(0, layers=300, prompts=2)).by_layer.dropna(subset="null_low")
-    assert np.mean((rows["value"] < rows["null_low"]) | (rows["value"] > rows["null_high"])) == pytest.approx(0.05, abs=0.015)
-    verdicts = [v for seed in range(40) for v in findings([Curves(synthetic_run(seed, templates=5, prompts=3))])["verdict"]]
+    assert np.mean((rows["value"] < rows["null_low"]) | (rows["value"] > rows["null_high"])) == pytest.approx(
+        0.05, abs=0.015
+    )
+    verdicts = [
+        v
+        for seed in range(40)
+        for v in findings([Curves(synthetic_run(seed, templates=5, prompts=3))])["verdict"]
+    ]
     assert 2 <= sum(verdict != "cannot tell" for verdict in verdicts) <= 16  # 8 of the 160 are expected
 
 
 def test_means_equal_those_of_the_rows():
     run = synthetic_run(1)
-    curves, rows = Curves(run), run.focality.merge(run.accuracy[["epoch", "prompt", "correct"]]).query("task == 'two' and epoch == 2 and layer == 3")
+    curves, rows = (
+        Curves(run),
+        run.focality.merge(run.accuracy[["epoch", "prompt", "correct"]]).query(
+            "task == 'two' and epoch == 2 and layer == 3"
+        ),
+    )
 
     def ours(table, **where):
-        return table.set_index(["task", "epoch", "layer", *where]).sort_index().loc[("two", 2, 3, *where.values()), "value"]
+        return (
+            table.set_index(["task", "epoch", "layer", *where])
+            .sort_index()
+            .loc[("two", 2, 3, *where.values()), "value"]
+        )
 
     by_group = rows.groupby("group", observed=True)["value"].mean()
     assert ours(curves.by_layer, group="operator") == pytest.approx(by_group["operator"])
-    assert ours(curves.by_layer, group="high_order") == pytest.approx(by_group[["order_4", "order_5", "order_6"]].mean())
+    assert ours(curves.by_layer, group="high_order") == pytest.approx(
+        by_group[["order_4", "order_5", "order_6"]].mean()
+    )
     assert ours(curves.by_order, order=2) == pytest.approx(by_group["order_2"])
     wrong = rows.query("group == 'order_1' and not correct")["value"].mean()
     assert ours(curves.by_correctness, answered="wrong", group="low_order") == pytest.approx(wrong)

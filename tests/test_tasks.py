@@ -21,7 +21,9 @@ VALID_IN_1_TO_9 += [729, 729, 324, 324, 77, 324, 229, 609, 77, 138, 46, 138, 207
 VALID_IN_1_TO_9 += [729, 207, 44, 46, 324, 84, 629, 44, 609, 729, 84, 324, 609, 729]
 
 formulas = st.recursive(
-    st.sampled_from("abc2"), lambda inner: st.tuples(inner, st.sampled_from("+-*/"), inner).map(lambda t: "({}{}{})".format(*t)), max_leaves=8
+    st.sampled_from("abc2"),
+    lambda inner: st.tuples(inner, st.sampled_from("+-*/"), inner).map(lambda t: "({}{}{})".format(*t)),
+    max_leaves=8,
 )
 
 
@@ -31,11 +33,14 @@ def test_the_53_templates_have_the_known_numbers_of_problems():
 
 def test_the_papers_held_out_sets():
     one, two = held_out(ONE, 20), held_out(TWO, 5)
-    assert [sum(2 ** len(p.prompt.words) for p in problems) for problems in (one, two)] == [450_560, 3_133_440]
+    assert [sum(2 ** len(p.prompt.words) for p in problems) for problems in (one, two)] == [
+        450_560,
+        3_133_440,
+    ]
     assert held_out(ONE, 3) == [p for i, p in enumerate(one) if i % 20 < 3]
     assert {p.majority for p in two if p.template == "two_11"} == {1}
     # Published numbers are on these prompts, so no release and no version of numpy may change them.
-    assert hashlib.sha256("\n".join(p.text for p in one + two).encode()).hexdigest()[:12] == "HASH"
+    assert hashlib.sha256("\n".join(p.text for p in one + two).encode()).hexdigest()[:12] == "0a35df7acfa6"
 
 
 @given(formulas, st.sampled_from([4, 10**9]))
@@ -51,13 +56,31 @@ def test_formulas_equal_pythons_fractions(text, largest):
         assert result == (exact if exact > 0 and exact.denominator == 1 else 0)
 
 
-@pytest.mark.parametrize("text", ["__import__('os')", "a ** b", "a.real", "a if b else c", "'a'", "a; b", "", "3", "True + a", "a\0", "1e999*a"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "__import__('os')",
+        "a ** b",
+        "a.real",
+        "a if b else c",
+        "'a'",
+        "a; b",
+        "",
+        "3",
+        "True + a",
+        "a\0",
+        "1e999*a",
+    ],
+)
 def test_a_formula_is_only_arithmetic(text):
     with pytest.raises(InputError, match="formula"):
         Formula(text)
 
 
-@given(st.text(max_size=12) | st.text("ab+-*/() 1.", max_size=12), st.text("{}ab []|1!", max_size=14) | st.just("{a} x {b}"))
+@given(
+    st.text(max_size=12) | st.text("ab+-*/() 1.", max_size=12),
+    st.text("{}ab []|1!", max_size=14) | st.just("{a} x {b}"),
+)
 def test_any_template_gives_problems_or_a_message(formula, text):
     with suppress(ValidationError):
         task = Task(name="t", templates=[{"name": "t", "formula": formula, "text": text}])
@@ -112,7 +135,10 @@ def test_shipped_tasks_can_be_probed(path):
 
 def test_a_task_in_another_language(tmp_path):
     path = tmp_path / "suma.yaml"
-    path.write_text("operator_words: [más, no]\ntemplates:\n- name: 1\n  formula: x × y\n  text: ¿{y} MÁS {x}, no?\n", "utf-16")
+    path.write_text(
+        "operator_words: [más, no]\ntemplates:\n- name: 1\n  formula: x × y\n  text: ¿{y} MÁS {x}, no?\n",
+        "utf-16",
+    )
     [problem] = held_out(load_task(path), 1)
     y, _, x, _ = problem.prompt.words
     assert (problem.task, problem.answer) == ("suma", int(x) * int(y))
@@ -129,7 +155,10 @@ def test_a_task_in_another_language(tmp_path):
         ("templates: [{name: t, formula: a + b, text: 'Add {a}'}]", "the formula is"),
         ("templates: [{name: t, formula: a + b, text: '{a}{b}'}]", "touches another"),
         ("templates: [{name: t, formula: a, text: '{a} {a.__class__}'}]", "brace"),
-        ("templates: [{name: t, formula: a, text: '{a}'}, {name: u, formula: b, text: '{b}'}]", "2 templates have the text"),
+        (
+            "templates: [{name: t, formula: a, text: '{a}'}, {name: u, formula: b, text: '{b}'}]",
+            "2 templates have the text",
+        ),
         ("templates: !!python/object/apply:os.mkdir [MADE]", "not a valid task"),
     ],
 )

@@ -20,7 +20,9 @@ CONFIGS = {
     "gptj": lambda: hf.GPTJConfig(**_SHAPE, **_WIDTH, rotary_dim=4, resid_pdrop=0.1),
     "gpt2": lambda: hf.GPT2Config(**_SHAPE, **_WIDTH),
     "neox": lambda: hf.GPTNeoXConfig(**_SHAPE, **_WIDTH, intermediate_size=48, hidden_dropout=0.1),
-    "neox-serial": lambda: hf.GPTNeoXConfig(**_SHAPE, **_WIDTH, intermediate_size=48, use_parallel_residual=False),
+    "neox-serial": lambda: hf.GPTNeoXConfig(
+        **_SHAPE, **_WIDTH, intermediate_size=48, use_parallel_residual=False
+    ),
     "llama": lambda: hf.LlamaConfig(**_GATED),
     "qwen2": lambda: hf.Qwen2Config(**_GATED),
 }
@@ -33,12 +35,22 @@ def tokenizer(kind="opt"):
     if kind == "llama":  # a lone ▁ before each number, which is split into digits
         special, start, names = ["<unk>", "<s>", "</s>"], ("<s>", 1), {"unk_token": "<unk>"}
         splits = [pre_tokenizers.Metaspace(), pre_tokenizers.Digits(True), pre_tokenizers.Punctuation()]
-        backend.pre_tokenizer, backend.decoder, alphabet = pre_tokenizers.Sequence(splits), decoders.Metaspace(), []
+        backend.pre_tokenizer, backend.decoder, alphabet = (
+            pre_tokenizers.Sequence(splits),
+            decoders.Metaspace(),
+            [],
+        )
     else:  # the start, end and mask tokens are all id 2
-        special, start, names = ["<s>", "<pad>", "</s>"], ("</s>", 2), {"unk_token": "</s>", "pad_token": "<pad>"}
+        special, start, names = (
+            ["<s>", "<pad>", "</s>"],
+            ("</s>", 2),
+            {"unk_token": "</s>", "pad_token": "<pad>"},
+        )
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
-    trainer = trainers.BpeTrainer(vocab_size=700, special_tokens=special, initial_alphabet=alphabet, show_progress=False)
+    trainer = trainers.BpeTrainer(
+        vocab_size=700, special_tokens=special, initial_alphabet=alphabet, show_progress=False
+    )
     backend.train_from_iterator(texts, trainer)
     backend.post_processor = processors.TemplateProcessing(f"{start[0]} $A", special_tokens=[start])
     return hf.PreTrainedTokenizerFast(tokenizer_object=backend, bos_token=start[0], eos_token="</s>", **names)
@@ -56,7 +68,9 @@ def model(family="opt", seed=0, **options):
 def adapted(base, dropout=0.5):
     """With an adapter that changes the model, as a new one does not."""
     conv = base.config.model_type == "gpt2"
-    config = peft.LoraConfig(task_type="CAUSAL_LM", r=4, lora_dropout=dropout, init_lora_weights=False, fan_in_fan_out=conv)
+    config = peft.LoraConfig(
+        task_type="CAUSAL_LM", r=4, lora_dropout=dropout, init_lora_weights=False, fan_in_fan_out=conv
+    )
     return peft.get_peft_model(base, config)
 
 

@@ -35,7 +35,11 @@ class Measurer:
         self._store = Store(Path(request.cache or platformdirs.user_cache_path("focality")))
 
     def runs(
-        self, subject: Subject, answered: Sequence[Problem], probed: Sequence[Problem], methods: Sequence[Method]
+        self,
+        subject: Subject,
+        answered: Sequence[Problem],
+        probed: Sequence[Problem],
+        methods: Sequence[Method],
     ) -> Callable[[Method], Run]:
         store, source = self._store, subject.weights[0].source
         fields: dict[str, Any] = {"untuned": not any(weights.adapter for weights in subject.weights)}
@@ -53,7 +57,9 @@ class Measurer:
                 replace(tables(method), accuracy=accuracy_table(answered, answers(), facts)).at(moment)
                 for moment, answers, tables in orders
             ]
-            return Run(**vars(Tables.concat(parts)), samples=subject.samples, about=abouts[method], name=subject.name)
+            return Run(
+                **vars(Tables.concat(parts)), samples=subject.samples, about=abouts[method], name=subject.name
+            )
 
         return read
 
@@ -64,15 +70,22 @@ class Measurer:
             raise InputError(f"There is no layer {layer}: {subject.name} has {layers}.")
         return self._store.study(weights, prompt, method, self._request.arithmetic, layer)
 
-    def noise(self, subject: Subject, probed: Sequence[Problem], method: Method) -> Callable[[], pd.DataFrame]:
+    def noise(
+        self, subject: Subject, probed: Sequence[Problem], method: Method
+    ) -> Callable[[], pd.DataFrame]:
         """Noise grows with the number of words, so one prompt of each length is run in float64 as well."""
         weights, sample = subject.weights[-1], {len(p.prompt.words): p for p in reversed(probed)}
-        ours, exact = (self._store.probe(weights, list(sample.values()), [method], a) for a in (self._request.arithmetic, "float64"))
+        ours, exact = (
+            self._store.probe(weights, list(sample.values()), [method], a)
+            for a in (self._request.arithmetic, "float64")
+        )
         first = 1 + describe_model(weights.source, method).first_layer_is_blind
 
         def read() -> pd.DataFrame:
             table = ours(method).focality
-            table = table.assign(error=(table["value"] - exact(method).focality["value"]).abs())[table["layer"] >= first]
+            table = table.assign(error=(table["value"] - exact(method).focality["value"]).abs())[
+                table["layer"] >= first
+            ]
             rows = []
             for words, problem in sorted(sample.items()):
                 errors = table[table["prompt"] == problem.text].set_index("group")["error"]
@@ -94,7 +107,11 @@ class Measurer:
         from lightning.fabric import Fabric
         from lightning.fabric.strategies import DDPStrategy
 
-        fabric = Fabric(self._accelerator, DDPStrategy(timeout=PATIENCE), self._request.devices)
+        fabric = Fabric(
+            accelerator=self._accelerator,
+            strategy=DDPStrategy(timeout=PATIENCE),
+            devices=self._request.devices,
+        )
         fabric.launch()
         self._store.run(fabric.device, Team.everyone())
         return fabric.is_global_zero

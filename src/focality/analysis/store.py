@@ -49,7 +49,10 @@ class Store:
         self._ordered: set[Path] = set()
 
     def _path(self, weights: Weights, *inputs: object) -> Path:
-        return self._folder / hashlib.sha256(repr((_CODE, weights.fingerprint, inputs)).encode()).hexdigest()[:32]
+        return (
+            self._folder
+            / hashlib.sha256(repr((_CODE, weights.fingerprint, inputs)).encode()).hexdigest()[:32]
+        )
 
     def _is_missing(self, path: Path) -> bool:
         """True once for each result that is not on disk."""
@@ -69,9 +72,13 @@ class Store:
                     scratch.write_text(json.dumps(written))
 
         if self._is_missing(path):
-            rows = tree.padded([example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))])
+            rows = tree.padded(
+                [example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))]
+            )
             require_length(weights.source.config, rows.shape[1])
-            nodes = int(tree.new_nodes(rows[tree.tree_order(rows)]).sum()) + 4 * len(texts)  # a few answer tokens each
+            nodes = int(tree.new_nodes(rows[tree.tree_order(rows)]).sum()) + 4 * len(
+                texts
+            )  # a few answer tokens each
             self._jobs.setdefault(weights, []).append(_Job(nodes, run))
         return lambda: json.loads(path.read_text())
 
@@ -81,7 +88,9 @@ class Store:
         """Methods with one mask share a forward pass. Each pack is kept until its pass is complete."""
         prompts, tokenizer = [problem.prompt for problem in problems], weights.source.tokenizer
         names = [(problem.task, problem.template) for problem in problems]
-        paths = {method: self._path(weights, "probe", prompts, names, method, arithmetic) for method in methods}
+        paths = {
+            method: self._path(weights, "probe", prompts, names, method, arithmetic) for method in methods
+        }
 
         def run(shared: list[Method], model: Any, team: Team) -> None:
             probe = Probe(model, tokenizer, mask=shared[0].mask, arithmetic=arithmetic, team=team)
@@ -98,37 +107,53 @@ class Store:
         for mask in dict.fromkeys(method.mask for method in missing):
             nodes = make_plan(tokenizer, prompts, mask).nodes if prompts else 0
             cost = nodes * (2 if arithmetic == "float64" else 1)
-            self._jobs.setdefault(weights, []).append(_Job(cost, partial(run, [m for m in missing if m.mask == mask])))
+            self._jobs.setdefault(weights, []).append(
+                _Job(cost, partial(run, [m for m in missing if m.mask == mask]))
+            )
         return lambda method: Tables.read(paths[method])
 
-    def study(self, weights: Weights, prompt: Prompt, method: Method, arithmetic: str, layer: int) -> Callable[[], PromptStudy]:
+    def study(
+        self, weights: Weights, prompt: Prompt, method: Method, arithmetic: str, layer: int
+    ) -> Callable[[], PromptStudy]:
         path, source = self._path(weights, "study", prompt, method, arithmetic), weights.source
-        answers, masks = self.answers(weights, [prompt.text]), _masks_to_show(prompt) if method.tap != "output" else {}
+        answers, masks = (
+            self.answers(weights, [prompt.text]),
+            _masks_to_show(prompt) if method.tap != "output" else {},
+        )
 
         def run(model: Any, team: Team) -> None:
             probe = Probe(model, source.tokenizer, **vars(method), arithmetic=arithmetic, team=team)
             [game] = probe([prompt], _label(team, weights, "prompt"))
             if team.rank == 0:
-                tokens, positions = probe.by_position(prompt, list(masks.values())) if masks else ([], np.empty(0))
+                tokens, positions = (
+                    probe.by_position(prompt, list(masks.values())) if masks else ([], np.empty(0))
+                )
                 with whole(path) as scratch, scratch.open("wb") as file:
                     np.savez(file, scores=game.scores, tokens=np.array(tokens, str), positions=positions)
 
         def read() -> PromptStudy:
             with np.load(path) as saved:
                 game = Interactions(prompt.words, prompt.roles, saved["scores"])
-                tokens, positions = tuple(saved["tokens"].tolist()), dict(zip(masks, saved["positions"], strict=True))
+                tokens, positions = (
+                    tuple(saved["tokens"].tolist()),
+                    dict(zip(masks, saved["positions"], strict=True)),
+                )
             blind = first_layer_is_blind(source.config, method.tap)
             return PromptStudy(weights.name, prompt.text, answers()[0], game, layer, blind, tokens, positions)
 
         if self._is_missing(path):
-            self._jobs.setdefault(weights, []).append(_Job(make_plan(source.tokenizer, [prompt], method.mask).nodes, run))
+            self._jobs.setdefault(weights, []).append(
+                _Job(make_plan(source.tokenizer, [prompt], method.mask).nodes, run)
+            )
         return read
 
     def announce(self, accelerator: str, devices: int) -> None:
         total = 0.0
         for weights, jobs in self._jobs.items():
             nodes = sum(job.nodes for job in jobs)
-            seconds = forward_seconds(nodes, weights.source.block_weights, accelerator) / (devices if accelerator == "cuda" else 1)
+            seconds = forward_seconds(nodes, weights.source.block_weights, accelerator) / (
+                devices if accelerator == "cuda" else 1
+            )
             console.print(f"{weights.name}: {nodes:,} nodes to run, about {duration(seconds)}")
             total += seconds
         console.print(

@@ -7,7 +7,9 @@ import typer
 
 from focality.cli.failing import as_command
 
-OUT_OF_MEMORY = "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
+OUT_OF_MEMORY = (
+    "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
+)
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -17,25 +19,39 @@ def _option(help: str, **options: Any) -> Any:
 
 @app.command(no_args_is_help=True)
 def command(
-    targets: Annotated[list[str], typer.Argument(help="Run folders, checkpoints, PEFT adapters, model ids or folders.")],
+    targets: Annotated[
+        list[str], typer.Argument(help="Run folders, checkpoints, PEFT adapters, model ids or folders.")
+    ],
     out: Annotated[Path | None, _option("Where to write; by default a new folder in outputs/.")] = None,
     prompt: Annotated[list[str] | None, _option("A text to look at closely. Repeat it for several.")] = None,
     layer: Annotated[int | None, _option("The layer for --prompt; by default the last.", min=1)] = None,
-    prompts: Annotated[Path | None, _option("A .txt, .csv or .jsonl file to use instead of the tasks.")] = None,
-    tasks: Annotated[list[str] | None, _option("one, two, three, stories or YAML files, with commas.")] = None,
+    prompts: Annotated[
+        Path | None, _option("A .txt, .csv or .jsonl file to use instead of the tasks.")
+    ] = None,
+    tasks: Annotated[
+        list[str] | None, _option("one, two, three, stories or YAML files, with commas.")
+    ] = None,
     templates: Annotated[list[str] | None, _option("Names or patterns, with commas: 'add_1,*_5'.")] = None,
-    count: Annotated[int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)] = None,
+    count: Annotated[
+        int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)
+    ] = None,
     accuracy_count: Annotated[int | None, _option("Another number of them for accuracy.", min=1)] = None,
     tap: Annotated[str | None, _option("mlp_input, attention_input or residual.")] = None,
     score: Annotated[str | None, _option("cosine, projection or log_odds.")] = None,
     mask: Annotated[str | None, _option("mean, zero or a token's text.")] = None,
-    sensitivity: Annotated[bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")] = False,
+    sensitivity: Annotated[
+        bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")
+    ] = False,
     noise: Annotated[bool, typer.Option("--noise", help="Measure rounding noise against float64.")] = False,
     base_model: Annotated[str | None, _option("Where an adapter's base model is, if it has moved.")] = None,
     accelerator: Literal["auto", "cpu", "cuda"] = "auto",
     devices: Annotated[int, _option("Processes that share the work.", min=1)] = 1,
-    arithmetic: Annotated[Literal["float32", "split", "float64"], _option("See docs/performance.md.")] = "float32",
-    cache: Annotated[Path | None, _option("Where results are kept for reuse.", envvar="FOCALITY_CACHE")] = None,
+    arithmetic: Annotated[
+        Literal["float32", "split", "float64"], _option("See docs/performance.md.")
+    ] = "float32",
+    cache: Annotated[
+        Path | None, _option("Where results are kept for reuse.", envvar="FOCALITY_CACHE")
+    ] = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Log the tables and figures to W&B too.")] = False,
     wandb_project: str = "focality",
 ) -> None:

@@ -25,9 +25,13 @@ def as_command(when_out_of_memory: str) -> Iterator[None]:
         sys.exit(128 + signal.SIGINT)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        sys.exit(f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}")
+        sys.exit(
+            f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}"
+        )
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "can't allocate memory")):
+        if isinstance(error, MemoryError) or any(
+            s in str(error) for s in ("out of memory", "can't allocate memory")
+        ):
             sys.exit(f"Error: out of memory. {when_out_of_memory}")
         raise
 
@@ -39,5 +43,9 @@ def _quieten_libraries() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.disable(logging.INFO)
-    for notice in r"Found \d+ module\(s\) in eval mode", ".*LeafSpec.*", "Your `IterableDataset` has `__len__`":
+    for notice in (
+        r"Found \d+ module\(s\) in eval mode",
+        ".*LeafSpec.*",
+        "Your `IterableDataset` has `__len__`",
+    ):
         warnings.filterwarnings("ignore", notice)

@@ -36,12 +36,15 @@ def main() -> None:
 
 
 @hydra.main("pkg://focality.configs", "train", version_base="1.3")
+@as_command(OUT_OF_MEMORY)  # again, since a launcher may run this in another process
 def _run(config: DictConfig) -> None:
     from focality.training.settings import Settings, flatten, is_under
 
     job = HydraConfig.get()
     with blaming("Bad settings", ValidationError):
-        settings = Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
+        settings = Settings.model_validate(
+            OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+        )
 
     from focality.runs.folder import RunFolder
     from focality.training.running import resume, train
@@ -52,14 +55,19 @@ def _run(config: DictConfig) -> None:
                 "--multirun cannot start several processes for a job. Use one command for each run, "
                 "or hydra/launcher=slurm."
             )
+        # Each job of a sweep has a new folder, so one that finds a run there has been queued again.
         folder = f"{job.runtime.output_dir}-{settings.curriculum.name}-seed{settings.seed}"
-        settings = settings.model_copy(update={"output_dir": folder})
+        settings = settings.model_copy(update={"output_dir": folder, "requeue": True})
     given = flatten(settings.model_dump())
     if settings.resume:
         # Defaults may differ from the stored settings. Only what the command line brought in counts.
-        named = tuple(o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task)))
+        named = tuple(
+            o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task))
+        )
         defaults = flatten(Settings.model_validate(_defaults()).model_dump())
-        resume(settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)})
+        resume(
+            settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)}
+        )
     elif settings.requeue and settings.output_dir and RunFolder(settings.output_dir).exists():
         resume(settings.output_dir, given)
     else:

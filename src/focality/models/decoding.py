@@ -4,17 +4,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import Tensor, nn
+import torch
+from torch import nn
 
 from focality.models import tree
-from focality.models.kernels import full_precision
+from focality.models.kernels import Memory, full_precision
 from focality.models.packed import PackedModel
 from focality.models.team import Team
 from focality.models.tokens import encode_examples
 from focality.tasks.answers import MAX_ANSWER_TOKENS, is_complete
 from focality.terminal import progress
 
-MEMORY_BYTES = 2**29  # for the keys and values of one pack's prompts
+MEMORY_BYTES = 2**30  # for the keys and values of the prompts that are continued together
+MAX_NODES = 2**14  # of those prompts and their answers, which bounds their activations too
 
 
 def greedy_answers(
@@ -27,8 +29,8 @@ def greedy_answers(
     rows = tree.padded([example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))])
     order = tree.tree_order(rows)
     node_bytes = 2 * 4 * len(packed.blocks) * packed.config.hidden_size
-    limit = max(256, min(2 * packed.pack_size, MEMORY_BYTES // node_bytes))
-    parts = team.share(tree.divide_rows(tree.new_nodes(rows[order]).sum(1) + 1, limit))
+    limit = max(256, min(MAX_NODES, MEMORY_BYTES // node_bytes))
+    parts = team.share(tree.divide_rows(tree.new_nodes(rows[order]).sum(1) + MAX_ANSWER_TOKENS, limit))
     answers: dict[int, str] = {}
     with full_precision(packed.device), progress(label, len(parts)) as advance:
         for part in parts:
@@ -39,21 +41,27 @@ def greedy_answers(
 
 
 def _continue(packed: PackedModel, tokenizer: Any, rows: np.ndarray) -> list[str]:
+    """The prompts run pack by pack, and then all that are unfinished take each step together."""
+    packs = [
+        tree.Pack.of(rows[part]) for part in tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)
+    ]
+    memory = Memory(sum(len(pack.tokens) for pack in packs) + MAX_ANSWER_TOKENS * len(rows))
+    states, prompts = [], []
+    for pack in packs:
+        prompts.append((placed := pack.after(memory.nodes)).paths)
+        states.append(packed.hidden(placed, pack.leaves, memory))
+    hidden, paths, active = torch.cat(states), np.vstack(prompts), np.arange(len(rows))
     written: list[list[int]] = [[] for _ in rows]
     texts = [""] * len(rows)
-    memory: dict[int, list[Tensor]] = {}
-    pack, active, nodes = tree.Pack.of(rows), np.arange(len(rows)), 0
-    for _ in range(MAX_ANSWER_TOKENS):
-        hidden = packed.hidden(pack, pack.leaves - nodes, memory)
-        tokens = packed.logits(hidden).argmax(-1).cpu().numpy()
+    while True:
+        tokens = packed.predictions(hidden).cpu().numpy()
         going = tokens != tokenizer.eos_token_id
         for i in np.flatnonzero(going):
             row = active[i]
             written[row].append(int(tokens[i]))
             texts[row] = tokenizer.decode(written[row], clean_up_tokenization_spaces=False)
-            going[i] = not is_complete(texts[row])
+            going[i] = len(written[row]) < MAX_ANSWER_TOKENS and not is_complete(texts[row])
         if not going.any():
-            break
-        nodes += len(pack.tokens)
-        pack, active = tree.Pack.continuing(pack.paths[going], tokens[going], nodes), active[going]
-    return texts
+            return texts
+        pack, active = tree.Pack.continuing(paths[going], tokens[going], memory.nodes), active[going]
+        hidden, paths = packed.hidden(pack, np.arange(len(active)), memory), pack.paths

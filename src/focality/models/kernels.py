@@ -32,17 +32,16 @@ def full_precision(device: torch.device) -> Iterator[None]:
 
 def widening_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """x @ weight.T + bias in x's dtype, without ever holding a widened copy of the model."""
-    if weight.dtype == x.dtype or torch.is_autocast_enabled(x.device.type):
+    # Slabs also make a CPU faster on a matrix as large as a vocabulary's, even with nothing to widen.
+    as_it_is = weight.dtype == x.dtype and (weight.numel() <= 8 * SLAB or not x.is_cpu)
+    if as_it_is or torch.is_autocast_enabled(x.device.type):
         return functional.linear(x, weight, bias)
     bias = None if bias is None else bias.to(x.dtype)
     step = max(256, (SLAB if x.is_cpu else 32 * SLAB) // weight.shape[1])
     if step >= len(weight) or torch.is_grad_enabled():
         return functional.linear(x, weight.to(x.dtype), bias)
-    rows = x.reshape(-1, x.shape[-1])
-    result, slab = rows.new_empty(len(rows), len(weight)), torch.empty_like(weight[:step], dtype=x.dtype)
-    for part, columns in zip(weight.split(step), result.split(step, 1), strict=True):
-        torch.mm(rows, slab[: len(part)].copy_(part).T, out=columns)
-    return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
+    result = torch.cat([functional.linear(x, part.to(x.dtype)) for part in weight.split(step)], -1)
+    return result if bias is None else result.add_(bias)
 
 
 def split_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -79,6 +78,20 @@ def tanh_gelu(x: Tensor) -> Tensor:
     return torch.addcmul(x.new_tensor(k), x, x, value=0.044715 * k).mul_(x).sigmoid_().mul_(x)
 
 
+class Memory:
+    """The keys and values of earlier packs, which later ones refer to by counting nodes through all."""
+
+    def __init__(self, capacity: int) -> None:
+        self.nodes, self._capacity = 0, capacity
+        self._stores: dict[tuple[int, int], Tensor] = {}
+
+    def extended(self, name: tuple[int, int], new: Tensor) -> Tensor:
+        if name not in self._stores:
+            self._stores[name] = new.new_empty(self._capacity, *new.shape[1:])
+        self._stores[name][self.nodes : self.nodes + len(new)] = new
+        return self._stores[name]
+
+
 def tree_attention(
     module: Any,
     query: Tensor,  # [1, heads, nodes, width]
@@ -88,16 +101,14 @@ def tree_attention(
     *,
     scaling: float,
     tree_keys: Tensor,  # [blocks, keys]
-    tree_memory: dict[int, list[Tensor]] | None,
+    tree_memory: Memory | None,
     **_: Any,
 ) -> tuple[Tensor, None]:
     """Attention in which each block of nodes reads only its own few keys. See `Pack`."""
     blocks, _one, per_block, _keys = attention_mask.shape
     query, *pair = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))  # [nodes, heads, width]
     if tree_memory is not None:
-        if earlier := tree_memory.get(module.layer_idx):
-            pair = [torch.cat(parts) for parts in zip(earlier, pair, strict=True)]
-        tree_memory[module.layer_idx] = [part.contiguous() for part in pair]
+        pair = [tree_memory.extended((module.layer_idx, i), part) for i, part in enumerate(pair)]
     nodes = len(query)
     if nodes < blocks * per_block:
         query = functional.pad(query, (0, 0, 0, 0, 0, blocks * per_block - nodes))

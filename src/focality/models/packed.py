@@ -27,7 +27,9 @@ def language_model(model: nn.Module) -> Any:
     for module in model.modules():
         adapter = getattr(module, "active_peft_config", None)
         if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
-            raise InputError("Adapters that add or look for tokens, such as prompt tuning, are not supported.")
+            raise InputError(
+                "Adapters that add or look for tokens, such as prompt tuning, are not supported."
+            )
         if isinstance(module, PreTrainedModel):
             family_of(module.config)
             return module
@@ -46,12 +48,17 @@ class PackedModel:
     """
 
     def __init__(self, model: nn.Module, arithmetic: str = "float32", *, training: bool = False) -> None:
+        # Once glibc has freed a block this large, it reuses smaller ones rather than map fresh pages for
+        # every activation. On a CPU those page faults cost a tenth of the time.
+        np.empty(2**25 - 2**16, np.uint8)
         original = language_model(model)
         weights = list(original.parameters())
         if len({weight.device for weight in weights}) > 1 or getattr(original, "is_quantized", False):
             raise InputError("The model must be on one device and not quantized.")
         self.device = weights[0].device
-        self.dtype = torch.float64 if arithmetic == "float64" or weights[0].dtype == torch.float64 else torch.float32
+        self.dtype = (
+            torch.float64 if arithmetic == "float64" or weights[0].dtype == torch.float64 else torch.float32
+        )
         self._linear = kernels.split_linear if arithmetic == "split" else kernels.widening_linear
         self.config = copy.deepcopy(original.config)
         self.config._attn_implementation = "focality_tree"
@@ -65,7 +72,9 @@ class PackedModel:
 
     def _twin(self, module: Any) -> Any:
         twin = object.__new__(type(module))
-        state = {key: copy.copy(value) if isinstance(value, dict) else value for key, value in vars(module).items()}
+        state = {
+            key: copy.copy(value) if isinstance(value, dict) else value for key, value in vars(module).items()
+        }
         for bound_to_the_original in ("forward", "_compiled_call_impl"):
             state.pop(bound_to_the_original, None)
         state["_modules"] = {k: m if m is None else self._twin(m) for k, m in module._modules.items()}
@@ -76,7 +85,9 @@ class PackedModel:
         if kernel := self._kernel(module):
             state["forward"] = kernel
         elif not isinstance(module, nn.Embedding):  # norms and the like, small enough to copy
-            state["_parameters"] = {k: p if p is None else p.to(self.dtype) for k, p in module._parameters.items()}
+            state["_parameters"] = {
+                k: p if p is None else p.to(self.dtype) for k, p in module._parameters.items()
+            }
         vars(twin).update(state)
         if isinstance(module, nn.Embedding):
             twin.register_forward_hook(partial(_widen_output, self.dtype), prepend=True)
@@ -120,7 +131,7 @@ class PackedModel:
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
-    def hidden(self, pack: Pack, nodes: np.ndarray, memory: dict[int, list[Tensor]] | None = None) -> Tensor:
+    def hidden(self, pack: Pack, nodes: np.ndarray, memory: kernels.Memory | None = None) -> Tensor:
         """The final hidden state of these nodes. `memory` keeps keys and values for `Pack.continuing`."""
         require_length(self.config, pack.depths.max() + 1)
         if self._compiled:
@@ -138,6 +149,8 @@ class PackedModel:
             tree_keys=self.tensor(pack.keys),
             tree_memory=memory,
         )
+        if memory is not None:
+            memory.nodes += len(pack.tokens)
         return output[0].squeeze(0).index_select(0, self.tensor(nodes))
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -145,6 +158,10 @@ class PackedModel:
         if head is None:
             raise InputError(f"{type(self._model).__name__} has no head to predict tokens with.")
         return head(hidden)
+
+    def predictions(self, hidden: Tensor) -> Tensor:
+        """The most likely next tokens, found for a few rows at a time since logits are wide."""
+        return torch.cat([self.logits(rows).argmax(1) for rows in hidden.split(160)])
 
     def read(
         self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Callable[[str, int, Tensor], None]

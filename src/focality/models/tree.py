@@ -4,7 +4,7 @@ Rows are arrays [rows, length], padded on the right with PAD.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
@@ -12,6 +12,7 @@ import numpy as np
 
 PAD = -1
 BLOCK = 32  # nodes that share one set of keys
+_ANSWERS = 8  # the same for the nodes that continue answers, which are not each other's ancestors
 
 
 def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
@@ -43,7 +44,7 @@ def divide_rows(nodes: np.ndarray, limit: int) -> list[slice]:
     return [slice(a, b) for a, b in pairwise(np.unique([0, *cuts, len(nodes)]).tolist())]
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pack:
     """Nodes for one forward pass, with what each attends to.
 
@@ -82,6 +83,12 @@ class Pack:
         visible = on_path & (keys[:, None, :] <= queries[:, :, None]) & real[:, None, :]
         return cls(rows[order][new], depths, keys, visible, paths[np.argsort(order)])
 
+    def after(self, nodes: int) -> Self:
+        """Numbered on from the nodes that are in memory."""
+        return replace(
+            self, keys=self.keys + nodes, paths=np.where(self.paths == PAD, PAD, self.paths + nodes)
+        )
+
     def rounded_up(self, nodes: int) -> Self:
         """With unread nodes and keys added, so that packs come in the few shapes that CUDA graphs need."""
         count = len(self.tokens) + -len(self.tokens) % nodes
@@ -95,4 +102,10 @@ class Pack:
         """One more token for each of these paths through the `nodes` that have already run."""
         depths = (paths != PAD).sum(1)
         paths = np.hstack([paths, nodes + np.arange(len(paths))[:, None]])
-        return cls(tokens, depths, np.maximum(paths, 0), (paths != PAD)[:, None, :], paths)
+        # Neighbouring paths start alike, so a few of them share one set of keys.
+        blocks = np.pad(paths, ((0, -len(paths) % _ANSWERS), (0, 0)), "edge").reshape(
+            -1, _ANSWERS, paths.shape[1]
+        )
+        keys = padded([np.unique(block[block != PAD]).tolist() for block in blocks])
+        visible = (blocks[..., None] == keys[:, None, None, :]).any(2) & (keys != PAD)[:, None, :]
+        return cls(tokens, depths, np.maximum(keys, 0), visible, paths)

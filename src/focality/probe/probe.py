@@ -93,7 +93,10 @@ class Probe:
         plan, packed = self.plan(parsed), self._packed()
         anchors, others = plan.packs(packed.pack_size)
         mine = self.team.share(others)
-        with full_precision(packed.device), progress(label, sum(map(plan.nodes_in, [*anchors, *mine]))) as advance:
+        with (
+            full_precision(packed.device),
+            progress(label, sum(map(plan.nodes_in, [*anchors, *mine]))) as advance,
+        ):
             run = _Run(packed, plan, methods)
             scores = np.empty((plan.starts[-1], run.columns[-1]))  # [cells, each method's layers]
             for rows in anchors:
@@ -173,7 +176,7 @@ class _Run:
                 self._anchors[tap, layer] = features.new_empty(self._plan.anchor_count, features.shape[1])
             self._anchors[tap, layer][rows] = features
             if tap == "output":
-                self._predicted[rows] = self._packed.logits(features).argmax(1)
+                self._predicted[rows] = self._packed.predictions(features)
 
         pack = Pack.of(self._plan.part(rows).rows)
         self._packed.read(pack, pack.leaves, self._taps, take)
@@ -202,7 +205,9 @@ class _Run:
                 tokens = self._predicted[packed.tensor(self._plan.full[part.prompt])]
                 values = [log_odds(packed, features, part.row, tokens)] * len(readers)
             else:
-                values = scorer([self._methods[i].score for i in readers], features, self._anchors[tap, layer])
+                values = scorer(
+                    [self._methods[i].score for i in readers], features, self._anchors[tap, layer]
+                )
             for i, value in zip(readers, values, strict=True):
                 scores[:, self.columns[i] + layer] = value
 

@@ -50,7 +50,9 @@ class Figure:
 
 def text(value: object) -> str:
     """Plotly reads labels as a kind of HTML, and as TeX between dollar signs."""
-    return html.escape(f"{value:.4g}" if isinstance(value, float) else str(value), quote=False).replace("$", "&#36;")
+    return html.escape(f"{value:.4g}" if isinstance(value, float) else str(value), quote=False).replace(
+        "$", "&#36;"
+    )
 
 
 def numbers(values: Any) -> list[Any]:
@@ -65,7 +67,10 @@ def palette(names: Sequence[Any]) -> dict[Any, str]:
 def gradient(names: Sequence[Any]) -> dict[Any, str]:
     """Dark to light, for series that have an order."""
     colours = sample_colorscale("Viridis", np.linspace(0, 0.92, len(names)).tolist())
-    return {n: "#{:02x}{:02x}{:02x}".format(*map(round, unlabel_rgb(c))) for n, c in zip(names, colours, strict=True)}
+    return {
+        n: "#{:02x}{:02x}{:02x}".format(*map(round, unlabel_rgb(c)))
+        for n, c in zip(names, colours, strict=True)
+    }
 
 
 def _faint(colour: str, opacity: float) -> str:
@@ -85,7 +90,14 @@ class Panel:
 class Grid:
     """Panels in rows, with an optional slider over a column of their data."""
 
-    def __init__(self, count: int, columns: int, slider: str | None = None, stops: Sequence[Any] = (), height: int = _PANEL) -> None:
+    def __init__(
+        self,
+        count: int,
+        columns: int,
+        slider: str | None = None,
+        stops: Sequence[Any] = (),
+        height: int = _PANEL,
+    ) -> None:
         self.columns, self._rows, self._height = min(columns, count), -(-count // columns), height
         self.slider, self.stops = (slider, list(stops)) if len(stops) > 1 else (None, [None])
         self.start = len(self.stops) - 1
@@ -99,25 +111,49 @@ class Grid:
             "font": {"family": "Helvetica, Arial, sans-serif", "size": 12, "color": "#222"},
             "paper_bgcolor": "white",
             "plot_bgcolor": "white",
-            "legend": {"orientation": "h", "x": 0, "y": 1 + 30 / self._plot, "yanchor": "bottom", "traceorder": "normal"},
+            "legend": {
+                "orientation": "h",
+                "x": 0,
+                "y": 1 + 30 / self._plot,
+                "yanchor": "bottom",
+                "traceorder": "normal",
+            },
             "annotations": [],
             "shapes": [],
         }
 
-    def axes(self, index: int, title: str, x_label: str, y_label: str, x: Any = None, y: Any = None) -> dict[str, str]:
+    def axes(
+        self, index: int, title: str, x_label: str, y_label: str, x: Any = None, y: Any = None
+    ) -> dict[str, str]:
         """Lay out a panel. Gives the keys that put a trace in it."""
         row, column = divmod(index, self.columns)
         n, top = str(index + 1) if index else "", 1 - row * (self._height + _GAP) / self._plot
         width = (1 - 0.075 * (self.columns - 1)) / self.columns
         left = column * (width + 0.075)
-        style = {"gridcolor": "#eee", "linecolor": "#888", "showline": True, "ticks": "outside", "zeroline": False, "automargin": True}
+        style = {
+            "gridcolor": "#eee",
+            "linecolor": "#888",
+            "showline": True,
+            "ticks": "outside",
+            "zeroline": False,
+            "automargin": True,
+        }
         for axis, other, label, domain, options in (
             ("x", "y", x_label, [left, min(1, left + width)], x),
             ("y", "x", y_label, [max(0, top - self._height / self._plot), top], y),
         ):
             title_of = {"text": text(label), "standoff": 6}
-            self.layout[f"{axis}axis{n}"] = style | {"anchor": other + n, "domain": domain, "title": title_of} | (options or {})
-        heading = {"text": f"<b>{text(title)}</b>", "x": 0.5, "y": 1, "yanchor": "bottom", "showarrow": False, "yshift": 3}
+            self.layout[f"{axis}axis{n}"] = (
+                style | {"anchor": other + n, "domain": domain, "title": title_of} | (options or {})
+            )
+        heading = {
+            "text": f"<b>{text(title)}</b>",
+            "x": 0.5,
+            "y": 1,
+            "yanchor": "bottom",
+            "showarrow": False,
+            "yshift": 3,
+        }
         self.layout["annotations"].append(heading | {"xref": f"x{n} domain", "yref": f"y{n} domain"})
         return {"xaxis": f"x{n}", "yaxis": f"y{n}"}
 
@@ -128,18 +164,37 @@ class Grid:
         self._by_stop.append(by_stop or [])
 
     def rule(self, axes: Mapping[str, str], *, x: float | None = None, y: float | None = None) -> None:
-        ends: dict[str, Any] = {"type": "line", "layer": "below", "line": {"color": "#999", "width": 1, "dash": "dot"}}
+        ends: dict[str, Any] = {
+            "type": "line",
+            "layer": "below",
+            "line": {"color": "#999", "width": 1, "dash": "dot"},
+        }
         for axis, at in ("x", x), ("y", y):
             reference = axes[f"{axis}axis"] + (" domain" if at is None else "")
-            ends |= {f"{axis}ref": reference, f"{axis}0": 0 if at is None else at, f"{axis}1": 1 if at is None else at}
+            ends |= {
+                f"{axis}ref": reference,
+                f"{axis}0": 0 if at is None else at,
+                f"{axis}1": 1 if at is None else at,
+            }
         self.layout["shapes"].append(ends | ({"layer": "above"} if y is None else {}))
 
     def mark_stages(self, axes: Mapping[str, str], stages: Sequence[tuple[str, float]]) -> None:
         for name, start in stages:
             if start:
                 self.rule(axes, x=start)
-            label = {"text": text(name), "x": start, "y": 1, "xanchor": "left", "yanchor": "top", "showarrow": False}
-            where = {"xref": axes["xaxis"], "yref": f"{axes['yaxis']} domain", "font": {"size": 10, "color": "#555"}}
+            label = {
+                "text": text(name),
+                "x": start,
+                "y": 1,
+                "xanchor": "left",
+                "yanchor": "top",
+                "showarrow": False,
+            }
+            where = {
+                "xref": axes["xaxis"],
+                "yref": f"{axes['yaxis']} domain",
+                "font": {"size": 10, "color": "#555"},
+            }
             self.layout["annotations"].append(label | where)
 
     def spec(self) -> dict[str, Any]:
@@ -149,7 +204,9 @@ class Grid:
                 for i, stop in enumerate(self.stops)
             ]
             shown = {"prefix": f"{self.slider.capitalize()}: "}
-            self.layout["sliders"] = [{"steps": steps, "active": self.start, "currentvalue": shown, "y": 0, "pad": {"t": 52}}]
+            self.layout["sliders"] = [
+                {"steps": steps, "active": self.start, "currentvalue": shown, "y": 0, "pad": {"t": 52}}
+            ]
         return {"data": self.traces, "layout": self.layout}
 
 
@@ -184,17 +241,29 @@ def lines(
     for index, panel in enumerate(panels):
         peers = [p.data for p in panels if p is panel or (p.scale and p.scale == panel.scale)]
         y_range = panel.y_range or _range(pd.concat(peers), panel.reference)
-        axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, whole_ticks(panel.data[x]), {"range": y_range})
+        axes = grid.axes(
+            index, panel.title, x.capitalize(), panel.y_label, whole_ticks(panel.data[x]), {"range": y_range}
+        )
         if panel.reference is not None:
             grid.rule(axes, y=panel.reference)
         grid.mark_stages(axes, stages)
         for (key, *style), rows in panel.data.groupby([series, dash] if dash else [series], sort=False):
             name = text(", ".join([label(key), *style]))
-            _curve(grid, axes, rows, x, name, colours[key], DASHES[styles.index(style[0]) % len(DASHES) if style else 0])
+            _curve(
+                grid,
+                axes,
+                rows,
+                x,
+                name,
+                colours[key],
+                DASHES[styles.index(style[0]) % len(DASHES) if style else 0],
+            )
     return grid.spec()
 
 
-def _curve(grid: Grid, axes: dict[str, str], rows: pd.DataFrame, x: str, name: str, colour: str, dash: str) -> None:
+def _curve(
+    grid: Grid, axes: dict[str, str], rows: pd.DataFrame, x: str, name: str, colour: str, dash: str
+) -> None:
     xs, position = np.unique(rows[x], return_inverse=True)
     stop = pd.Index(grid.stops).get_indexer(rows[grid.slider]) if grid.slider in rows else slice(None)
 
@@ -204,15 +273,25 @@ def _curve(grid: Grid, axes: dict[str, str], rows: pd.DataFrame, x: str, name: s
         return values
 
     common = {"type": "scatter", "mode": "lines", "legendgroup": name, **axes}
-    for low, high, fill in ("null_low", "null_high", _faint("#000000", 0.09)), ("low", "high", _faint(colour, 0.16)):
+    for low, high, fill in (
+        ("null_low", "null_high", _faint("#000000", 0.09)),
+        ("low", "high", _faint(colour, 0.16)),
+    ):
         lows, highs = by_stop(low), by_stop(high)
         if not np.isnan(lows).all() and len(xs) > 1:
             edge = common | {"x": numbers(xs), "line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
             grid.add(dict(edge), numbers(lows))
             grid.add(edge | {"fill": "tonexty", "fillcolor": fill}, numbers(highs))
-    look = {"line": {"color": colour, "width": 2, "dash": dash}, "marker": {"size": 5}, "hoverlabel": {"namelength": -1}}
+    look = {
+        "line": {"color": colour, "width": 2, "dash": dash},
+        "marker": {"size": 5},
+        "hoverlabel": {"namelength": -1},
+    }
     mode = "lines+markers" if len(xs) <= 12 else "lines"
-    grid.add(common | look | {"x": numbers(xs), "name": name, "mode": mode, "showlegend": True}, numbers(by_stop("value")))
+    grid.add(
+        common | look | {"x": numbers(xs), "name": name, "mode": mode, "showlegend": True},
+        numbers(by_stop("value")),
+    )
 
 
 def _range(data: pd.DataFrame, reference: float | None) -> list[float] | None:
@@ -223,7 +302,12 @@ def _range(data: pd.DataFrame, reference: float | None) -> list[float] | None:
     least, most = np.nanmin(values), np.nanmax(values)
     span = (most - least) or 0.1
     edges = np.append(data.filter(["low", "high"]).to_numpy(float), [least, most])
-    return numbers([max(np.nanmin(edges), least - span / 3) - span / 20, min(np.nanmax(edges), most + span / 3) + span / 20])
+    return numbers(
+        [
+            max(np.nanmin(edges), least - span / 3) - span / 20,
+            min(np.nanmax(edges), most + span / 3) + span / 20,
+        ]
+    )
 
 
 def heat_maps(
@@ -245,7 +329,9 @@ def heat_maps(
         across = whole_ticks(table.columns) | dict(x_axis or {})
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, across, whole_ticks(table.index))
         peers = [i for i, p in enumerate(panels) if p.scale == panel.scale]
-        reach = np.nan_to_num(pd.concat([panels[i].data["value"] for i in peers]).sub(centre).abs().max()) or 1.0
+        reach = (
+            np.nan_to_num(pd.concat([panels[i].data["value"] for i in peers]).sub(centre).abs().max()) or 1.0
+        )
         bottom, top = grid.layout[axes["yaxis"].replace("y", "yaxis")]["domain"]
         grid.add(
             {
@@ -255,7 +341,13 @@ def heat_maps(
                 **{"zmin": centre - float(reach), "zmax": centre + float(reach)},
                 "colorscale": [[0, "#2166AC"], [0.5, "#F7F7F7"], [1, "#B2182B"]],
                 "showscale": index == peers[0],
-                "colorbar": {"title": {"text": text(panel.scale)}, "thickness": 12, "y": top, "yanchor": "top", "len": top - bottom},
+                "colorbar": {
+                    "title": {"text": text(panel.scale)},
+                    "thickness": 12,
+                    "y": top,
+                    "yanchor": "top",
+                    "len": top - bottom,
+                },
                 "hoverinfo": "x+y+z",
             }
         )
@@ -277,23 +369,52 @@ def bars(
     colours = colours or palette([name for panel in panels for name in panel.data[series]])
     for index, panel in enumerate(panels):
         names = pd.Index(panel.data[x].unique())
-        ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names], "showgrid": False}
+        ticks = {
+            "tickvals": list(range(len(names))),
+            "ticktext": [text(name) for name in names],
+            "showgrid": False,
+        }
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, ticks, {"range": panel.y_range})
         # Bars stand side by side only where several series share a place.
         places = panel.data.groupby(x, sort=False)
         width = 0.8 / places[series].transform("size")
-        data = panel.data.assign(width=width, at=names.get_indexer(panel.data[x]) - 0.4 + width * (places.cumcount() + 0.5))
+        data = panel.data.assign(
+            width=width, at=names.get_indexer(panel.data[x]) - 0.4 + width * (places.cumcount() + 0.5)
+        )
         for key, rows in data.groupby(series, sort=False):
-            bar = {"type": "bar", "x": numbers(rows["at"]), "y": numbers(rows["value"]), "width": numbers(rows["width"])}
+            bar = {
+                "type": "bar",
+                "x": numbers(rows["at"]),
+                "y": numbers(rows["value"]),
+                "width": numbers(rows["width"]),
+            }
             if "low" in rows:
                 above, below = numbers(rows["high"] - rows["value"]), numbers(rows["value"] - rows["low"])
-                bar["error_y"] = {"array": above, "arrayminus": below, "thickness": 1, "width": 0, "color": "#555"}
+                bar["error_y"] = {
+                    "array": above,
+                    "arrayminus": below,
+                    "thickness": 1,
+                    "width": 0,
+                    "color": "#555",
+                }
             legend = {"name": text(key), "legendgroup": text(key), "showlegend": True, "hoverinfo": "y+name"}
             grid.add(bar | axes | legend | {"marker": {"color": colours[key]}})
         for (column, name), symbol in zip((marks or {}).items(), ("line-ew", "diamond"), strict=False):
             if data[column].notna().any():
-                marker = {"symbol": symbol, "size": 9, "color": "white", "line": {"width": 2, "color": "black"}}
-                points = {"type": "scatter", "mode": "markers", "x": numbers(data["at"]), "y": numbers(data[column])}
-                grid.add(points | axes | {"marker": marker, "name": name, "legendgroup": name, "showlegend": True})
+                marker = {
+                    "symbol": symbol,
+                    "size": 9,
+                    "color": "white",
+                    "line": {"width": 2, "color": "black"},
+                }
+                points = {
+                    "type": "scatter",
+                    "mode": "markers",
+                    "x": numbers(data["at"]),
+                    "y": numbers(data[column]),
+                }
+                grid.add(
+                    points | axes | {"marker": marker, "name": name, "legendgroup": name, "showlegend": True}
+                )
     grid.layout["barmode"] = "overlay"
     return grid.spec()

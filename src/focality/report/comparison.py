@@ -17,7 +17,8 @@ def comparable(targets: Sequence[Curves]) -> list[Curves]:
     runs = [target.run.at_epoch(target.epochs[-1]) for target in targets]
     trained = {prompt for run in runs for prompt in run.samples["prompt"].cat.categories}
     answered, probed = (
-        set.intersection(*(set(getattr(run, table)["prompt"]) for run in runs)) - trained for table in ("accuracy", "controls")
+        set.intersection(*(set(getattr(run, table)["prompt"]) for run in runs)) - trained
+        for table in ("accuracy", "controls")
     )
     if not answered:
         raise InputError("The targets have no prompts in common that none of them was trained on.")
@@ -29,7 +30,12 @@ def stacked(targets: Sequence[Curves], table: str) -> pd.DataFrame:
     parts = []
     for target in targets:
         about = target.about
-        labels = {"target": target.name, "tap": about.method.tap, "score": about.method.score, "mask": about.mask_token}
+        labels = {
+            "target": target.name,
+            "tap": about.method.tap,
+            "score": about.method.score,
+            "mask": about.mask_token,
+        }
         part = getattr(target, table)
         parts.append(part.assign(**labels)[[*labels, *part.columns]])
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
@@ -43,7 +49,10 @@ def accuracy(targets: Sequence[Curves]) -> Figure:
         for target, task, subset in zip(table["target"], table["task"], table["subset"], strict=True)
     ]
     groups = table.groupby(["subset", "task"], sort=False)
-    panels = [Panel(f"Task {task}: {subset}", rows, "Accuracy", y_range=(0, 1.05)) for (subset, task), rows in groups]
+    panels = [
+        Panel(f"Task {task}: {subset}", rows, "Accuracy", y_range=(0, 1.05))
+        for (subset, task), rows in groups
+    ]
     marks = {"baseline": "most common answer", "paper": "the paper's Table 1"}
     return Figure(
         "accuracy",
@@ -116,6 +125,12 @@ def sensitivity_figure(table: pd.DataFrame) -> Figure:
         "The same question under other methods",
         "A finding is robust if its bars keep their side of 0 whatever the tap, score and mask. "
         "Whiskers are 95% intervals.",
-        bars(panels, "method", "verdict", 1, colours={"holds": "#332288", "does not hold": "#CC6677", "cannot tell": "#BBBBBB"}),
+        bars(
+            panels,
+            "method",
+            "verdict",
+            1,
+            colours={"holds": "#332288", "does not hold": "#CC6677", "cannot tell": "#BBBBBB"},
+        ),
         table,
     )

@@ -35,7 +35,9 @@ def _focality(curves: Curves, task: str, epoch: float, group: str, *bands: str) 
     if task not in curves.probed:
         raise Unmeasured(f"no prompts of task {task} were probed")
     probed = curves.probed[task]
-    return _by_prompt(probed.in_bands(*bands)[:, _column(curves, epoch), SUMMARIES.index(group)], probed.prompts)
+    return _by_prompt(
+        probed.in_bands(*bands)[:, _column(curves, epoch), SUMMARIES.index(group)], probed.prompts
+    )
 
 
 def _by_prompt(values: np.ndarray, prompts: pd.DataFrame) -> pd.Series:
@@ -128,8 +130,16 @@ def _row(target: str, claim: str, statistic: str, by_prompt: Callable[[], pd.Ser
         return row | {"prompts": 0, "verdict": UNKNOWN, "why": str(missing)}
     found = estimate(values.to_numpy(), values.index.get_level_values(0).to_numpy())
     outcome = verdict(float(found.low), float(found.high))
-    why = "one prompt gives no interval" if np.isnan(found.low) else "the interval includes 0" if outcome == UNKNOWN else ""
-    return row | {name: part.item() for name, part in found._asdict().items()} | {"verdict": outcome, "why": why}
+    why = (
+        "one prompt gives no interval"
+        if np.isnan(found.low)
+        else "the interval includes 0"
+        if outcome == UNKNOWN
+        else ""
+    )
+    return (
+        row | {name: part.item() for name, part in found._asdict().items()} | {"verdict": outcome, "why": why}
+    )
 
 
 def seed_groups(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
@@ -137,9 +147,13 @@ def seed_groups(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
     groups: dict[str, dict[int, Curves]] = {}
     for curves in (target for target in targets if len(target.epochs) > 1):
         about = curves.about
-        recipe = {key: value for key, value in about.settings.items() if key not in ("seed", *NOT_IN_THE_RECIPE)}
+        recipe = {
+            key: value for key, value in about.settings.items() if key not in ("seed", *NOT_IN_THE_RECIPE)
+        }
         same = recipe, about.settings["trainer"]["precision"], about.revision, about.method, about.selections
-        groups.setdefault(repr((*same, curves.epochs.tolist())), {}).setdefault(about.settings["seed"], curves)
+        groups.setdefault(repr((*same, curves.epochs.tolist())), {}).setdefault(
+            about.settings["seed"], curves
+        )
     found = [list(group.values()) for group in groups.values() if len(group) > 1]
     return {f"{len(runs)} seeds of {runs[0].name}": runs for runs in found}
 
@@ -161,7 +175,12 @@ def sensitivity(by_method: Mapping[Method, Sequence[Curves]]) -> pd.DataFrame:
         runs, models = ([t for t in targets if (len(t.epochs) > 1) == is_run] for is_run in (True, False))
         found = findings(runs, models)
         levels = [
-            _row(model.name, "", f"task {task}: operand_operator R minus 1 in middle and late layers", partial(_level, model, task))
+            _row(
+                model.name,
+                "",
+                f"task {task}: operand_operator R minus 1 in middle and late layers",
+                partial(_level, model, task),
+            )
             for model in models
             for task in model.probed
         ]

@@ -55,7 +55,9 @@ class Report:
             sections.append(Section("At the last epoch", comparison_figures(self.compared, focality=False)))
         elif self.targets:
             title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
-            sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
+            sections.append(
+                Section(title, comparison_figures(self.compared), _comparison_notes(self.compared))
+            )
         for model in (target for target in self.targets if target not in runs and target.probed):
             sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
         if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():
@@ -70,12 +72,18 @@ class Report:
 
     def write(self, path: Path) -> None:
         environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("focality.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+            loader=jinja2.PackageLoader("focality.report", "."),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
         )
         environment.filters |= {"packed": _packed, "cell": cell}
         names = dict.fromkeys([*(t.name for t in self.targets), *(study.target for study in self.studies)])
         page = environment.get_template("page.html").render(
-            title=", ".join(names), targets=self.targets, findings=self.findings, sections=self.sections(), plotly=get_plotlyjs()
+            title=", ".join(names),
+            targets=self.targets,
+            findings=self.findings,
+            sections=self.sections(),
+            plotly=get_plotlyjs(),
         )
         with whole(path) as scratch:
             scratch.write_text(page, encoding="utf-8")
@@ -83,7 +91,9 @@ class Report:
 
 def _packed(content: dict | pd.DataFrame) -> str:
     """Compressed, and so in an alphabet in which no prompt or name can end the element that holds it."""
-    plain = csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
+    plain = (
+        csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
+    )
     return base64.b64encode(gzip.compress(plain.encode(), 4, mtime=0)).decode()
 
 
@@ -94,7 +104,9 @@ def cell(value: object) -> object:
     """
     if pd.isna(value):
         return "–"
-    return (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
+    return (
+        (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
+    )
 
 
 def _notes(target: Curves) -> list[str]:
@@ -103,7 +115,9 @@ def _notes(target: Curves) -> list[str]:
         for task, p in target.probed.items()
     ]
     if target.about.first_layer_is_blind:
-        notes.append(f"Layer 1 of {target.name} is left out: it is read before any attention, so it sees only the last token.")
+        notes.append(
+            f"Layer 1 of {target.name} is left out: it is read before any attention, so it sees only the last token."
+        )
     return notes
 
 
@@ -111,7 +125,13 @@ def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
     run = targets[0].run
     notes = [f"Accuracy is on {len(run.accuracy)} prompts and focality on {len(run.controls)}."]
     if len(targets) > 1:
-        notes.append("These are the prompts that all targets have and none was trained on; a run is shown at its last epoch.")
+        notes.append(
+            "These are the prompts that all targets have and none was trained on; a run is shown at its last epoch."
+        )
     if len({target.about.method for target in targets}) > 1:
         notes.append("The targets were probed by different methods, so their focality is not comparable.")
-    return notes + [f"Layer 1 of {t.name} has seen no attention and is left out." for t in targets if t.about.first_layer_is_blind]
+    return notes + [
+        f"Layer 1 of {t.name} has seen no attention and is left out."
+        for t in targets
+        if t.about.first_layer_is_blind
+    ]

@@ -28,14 +28,32 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     layer = layer or len(game.scores)
     top = game.top(k, layer)
     table = pd.DataFrame(top).assign(words=[" ".join(found.words) for found in top], layer=layer)
-    words = [f'<span style="color:{COLOURS[role]}">{text(word)}</span>' for word, role in zip(game.labels, game.roles, strict=True)]
+    words = [
+        f'<span style="color:{COLOURS[role]}">{text(word)}</span>'
+        for word, role in zip(game.labels, game.roles, strict=True)
+    ]
     labels = [" ".join(words[i] for i in members(found.subset)) or "∅" for found in top]
     grid = Grid(1, 1, height=26 * len(top) + 20)
-    ticks = {"tickvals": list(range(len(top))), "ticktext": labels, "autorange": "reversed", "showgrid": False}
+    ticks = {
+        "tickvals": list(range(len(top))),
+        "ticktext": labels,
+        "autorange": "reversed",
+        "showgrid": False,
+    }
     axes = grid.axes(0, f"Layer {layer}", "Interaction I", "Set of words", {"zeroline": True}, ticks)
     for kind, rows in table.groupby("type", sort=False):
-        bar = {"type": "bar", "orientation": "h", "x": rows["effect"].tolist(), "y": rows.index.tolist(), "width": 0.7}
-        grid.add(bar | axes | {"name": kind, "marker": {"color": COLOURS[kind]}, "showlegend": True, "hoverinfo": "x+name"})
+        bar = {
+            "type": "bar",
+            "orientation": "h",
+            "x": rows["effect"].tolist(),
+            "y": rows.index.tolist(),
+            "width": 0.7,
+        }
+        grid.add(
+            bar
+            | axes
+            | {"name": kind, "marker": {"color": COLOURS[kind]}, "showlegend": True, "hoverinfo": "x+name"}
+        )
     grid.layout["barmode"] = "overlay"
     return Figure(
         "strongest",
@@ -47,11 +65,20 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     )
 
 
-def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, skip_first_layer: bool = False) -> Figure:
+def across_layers(
+    game: Interactions, layer: int | None = None, k: int = TOP, skip_first_layer: bool = False
+) -> Figure:
     strength = divide(np.abs(game.effects), game.strengths.mean[:, None])
     layers = np.arange(1 + skip_first_layer, len(strength) + 1)
     table = pd.concat(
-        pd.DataFrame({"set": f"{i}. {' '.join(s.words)}", "type": s.type, "layer": layers, "value": strength[layers - 1, s.subset]})
+        pd.DataFrame(
+            {
+                "set": f"{i}. {' '.join(s.words)}",
+                "type": s.type,
+                "layer": layers,
+                "value": strength[layers - 1, s.subset],
+            }
+        )
         for i, s in enumerate(game.top(k, layer), 1)
     )
     colours = dict(zip(table["set"], table["type"].map(COLOURS), strict=True))
@@ -71,9 +98,13 @@ def concentration(game: Interactions, layer: int | None = None) -> Figure:
     curves = {"the strongest k": divide(carried[k - 1], carried[-1]), "if all were equal": k / len(carried)}
     table = pd.concat(pd.DataFrame({"sets": name, "k": k, "value": value}) for name, value in curves.items())
     colours = dict(zip(curves, ("#222222", "#BBBBBB"), strict=True))
-    spec = lines([Panel(f"Layer {layer}", table, "Share of Σ|I|", None, (0, 1.03))], "k", "sets", 1, colours=colours)
+    spec = lines(
+        [Panel(f"Layer {layer}", table, "Share of Σ|I|", None, (0, 1.03))], "k", "sets", 1, colours=colours
+    )
     spec["layout"]["xaxis"] |= {"type": "log", "dtick": 1, "title": {"text": "Number of sets, k"}}
-    caption = "The further the dark curve is above the grey one, the more a few interactions explain the layer."
+    caption = (
+        "The further the dark curve is above the grey one, the more a few interactions explain the layer."
+    )
     return Figure("concentration", "How much the top k carry", caption, spec, table)
 
 
@@ -91,7 +122,11 @@ def positions(tokens: tuple[str, ...], by_position: dict[str, np.ndarray]) -> Fi
         layer, token = np.indices(scores.shape).reshape(2, -1)
         columns = {"mask": mask, "layer": layer + 1, "token": token, "text": np.array(tokens)[token]}
         panels.append(Panel(mask, pd.DataFrame(columns | {"value": scores.ravel()}), "Layer", scale="v"))
-    ticks = {"tickmode": "array", "tickvals": numbers(range(len(tokens))), "ticktext": [text(t.strip() or "␣") for t in tokens]}
+    ticks = {
+        "tickmode": "array",
+        "tickvals": numbers(range(len(tokens))),
+        "ticktext": [text(t.strip() or "␣") for t in tokens],
+    }
     return Figure(
         "positions",
         "The score at every token",

@@ -13,7 +13,17 @@ from focality.tasks.sampling import Selection
 from focality.tasks.task import Checked
 
 FORMAT = 1
-_LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
+_LIBRARIES = (
+    "focality",
+    "torch",
+    "transformers",
+    "tokenizers",
+    "peft",
+    "lightning",
+    "torchmetrics",
+    "numpy",
+    "pandas",
+)
 
 
 class Span(Checked):

@@ -33,7 +33,9 @@ class Checkpoint:
         content = {
             "about": self.about.model_dump_json(),
             "moment": self.moment._asdict(),
-            "samples": torch.frombuffer(bytearray(self.samples.to_parquet(compression="zstd")), dtype=torch.uint8),
+            "samples": torch.frombuffer(
+                bytearray(self.samples.to_parquet(compression="zstd")), dtype=torch.uint8
+            ),
             "adapter_config": self.adapter.config,
             "state_dict": self.adapter.weights,
             "optimizer": self.optimizer,

@@ -24,7 +24,9 @@ class Run(Tables):
     name: str
 
     def at_epoch(self, epoch: float) -> "Run":
-        return replace(self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES})
+        return replace(
+            self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES}
+        )
 
     def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Run":
         kept = dict(zip(NAMES, (answered, probed, probed), strict=True))
@@ -56,7 +58,9 @@ class RunFolder:
         return self._measurements / f"step_{step:07d}"
 
     def measured_steps(self) -> list[int]:
-        return sorted(int(path.name.removeprefix("step_")) for path in self._measurements.glob("step_" + "[0-9]" * 7))
+        return sorted(
+            int(path.name.removeprefix("step_")) for path in self._measurements.glob("step_" + "[0-9]" * 7)
+        )
 
     def checkpoint(self, epoch: int) -> Path:
         return self._checkpoints / f"epoch_{epoch:03d}.ckpt"
@@ -93,7 +97,9 @@ class RunFolder:
 
     def require_vacant(self) -> None:
         if self.exists():
-            raise InputError(f"{self.path} already holds a run. Continue it with resume={self.path}, or set another output_dir.")
+            raise InputError(
+                f"{self.path} already holds a run. Continue it with resume={self.path}, or set another output_dir."
+            )
         for path in self._samples, self._measurements, self._checkpoints, self.adapter(""), self.report:
             if path.exists():
                 raise InputError(f"A run in {self.path} would overwrite {path}. Set another output_dir.")
@@ -120,4 +126,6 @@ def load_run(path: str | Path) -> Run:
     epochs = set(tables.accuracy["epoch"])
     if missing := set(range(int(max(epochs)))) - epochs:
         raise InputError(f"The run {path} is not whole: the tables of epoch {min(missing)} are missing.")
-    return Run(tables.accuracy, tables.focality, tables.controls, folder.samples(), about, folder.path.resolve().name)
+    return Run(
+        tables.accuracy, tables.focality, tables.controls, folder.samples(), about, folder.path.resolve().name
+    )

@@ -50,8 +50,12 @@ def _about(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
 def labelled(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
     """The table with constant columns before its own."""
     first = np.zeros(len(table), np.int8)
-    columns = {k: _text([v])[first] if isinstance(v, str) else np.full(len(table), v) for k, v in labels.items()}
-    return pd.concat([pd.DataFrame(columns, table.index), table.drop(columns=list(labels), errors="ignore")], axis=1)
+    columns = {
+        k: _text([v])[first] if isinstance(v, str) else np.full(len(table), v) for k, v in labels.items()
+    }
+    return pd.concat(
+        [pd.DataFrame(columns, table.index), table.drop(columns=list(labels), errors="ignore")], axis=1
+    )
 
 
 def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -93,7 +97,10 @@ def trained_facts(samples: pd.DataFrame) -> set[tuple[str, str]]:
 def accuracy_table(
     problems: Sequence[Problem], continuations: Sequence[str], trained: Collection[tuple[str, str]] = ()
 ) -> pd.DataFrame:
-    correct = [None if p.answer is None else is_correct(c, p.answer) for p, c in zip(problems, continuations, strict=True)]
+    correct = [
+        None if p.answer is None else is_correct(c, p.answer)
+        for p, c in zip(problems, continuations, strict=True)
+    ]
     return pd.DataFrame(
         {
             **_about(problems),
@@ -125,7 +132,9 @@ def probe_tables(
             )
         )
     about = pd.DataFrame(_about(problems))
-    layer, group = np.hstack([np.empty((2, 0), np.int16), *(np.indices(v.shape, np.int16).reshape(2, -1) for v in values)])
+    layer, group = np.hstack(
+        [np.empty((2, 0), np.int16), *(np.indices(v.shape, np.int16).reshape(2, -1) for v in values)]
+    )
     focality = about.loc[about.index.repeat([v.size for v in values])].reset_index(drop=True)
     focality = focality.assign(
         layer=layer + 1,
@@ -133,7 +142,11 @@ def probe_tables(
         value=np.concatenate([[], *(v.ravel() for v in values)]),
     )
     extras = pd.DataFrame(controls, columns=["roles", "by_type_and_order", "matched", "shuffled"])
-    labels = {"tap": method.tap, "score": method.score, "mask": "default" if method.mask is None else str(method.mask)}
+    labels = {
+        "tap": method.tap,
+        "score": method.score,
+        "mask": "default" if method.mask is None else str(method.mask),
+    }
     stamp = lambda table: labelled(table, **labels)[[*table.columns, *labels]]  # noqa: E731
     return stamp(focality), stamp(about.join(extras))
 

@@ -18,7 +18,14 @@ from focality.tasks.answers import whole_number
 from focality.tasks.task import Problem
 from focality.tasks.words import OPERATOR_WORDS
 
-FIELDS = {"prompt": "prompt", "prompts": "prompt", "question": "prompt", "answer": "answer", "answers": "answer", "template": "template"}
+FIELDS = {
+    "prompt": "prompt",
+    "prompts": "prompt",
+    "question": "prompt",
+    "answer": "answer",
+    "answers": "answer",
+    "template": "template",
+}
 Records = Iterator[tuple[int, dict[str, Any]]]  # each with its line number
 
 
@@ -33,7 +40,9 @@ def read_prompts(path: Path, operator_words: Collection[str] = OPERATOR_WORDS) -
             if not isinstance(source := record.get("prompt"), str) or not source.strip():
                 raise InputError("there is no prompt")
             template = str(record.get("template") or "").strip()
-            problem = Problem(source.strip(), _answer(record.get("answer")), "prompts", template, "", tuple(operator_words))
+            problem = Problem(
+                source.strip(), _answer(record.get("answer")), "prompts", template, "", tuple(operator_words)
+            )
             problem.prompt.require_probeable()
             if problems.setdefault(problem.text, problem) != problem:
                 raise InputError("this prompt came before, with another answer, template or marks")
@@ -60,7 +69,9 @@ def _field(name: str) -> str | None:
 def _lines(text: str, path: Path) -> Records:
     for line, content in enumerate(text.split("\n"), 1):
         if "\t" in content.strip():
-            raise InputError(f"{path}, line {line}: a tab suggests columns. Name the file .tsv, with a `prompt` column.")
+            raise InputError(
+                f"{path}, line {line}: a tab suggests columns. Name the file .tsv, with a `prompt` column."
+            )
         if content.strip():
             yield line, {"prompt": content}
 
@@ -81,7 +92,9 @@ def _csv(text: str, path: Path) -> Records:
     """The header is the first row with a cell `prompt`, which also shows the delimiter. Titles may precede it."""
     lines = text.split("\n")
     for start, content in enumerate(lines):  # noqa: B007
-        headers = {d: [_field(cell) for cell in next(csv.reader([content], delimiter=d), [])] for d in ",;\t|"}
+        headers = {
+            d: [_field(cell) for cell in next(csv.reader([content], delimiter=d), [])] for d in ",;\t|"
+        }
         if delimiter := next((d for d, header in headers.items() if "prompt" in header), None):
             break
     else:
@@ -89,15 +102,21 @@ def _csv(text: str, path: Path) -> Records:
     header = headers[delimiter]
     if len(named := list(filter(None, header))) > len(set(named)):
         raise InputError(f"{path}, line {start + 1}: two columns mean the same thing.")
-    rows = csv.reader(io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows = csv.reader(
+        io.StringIO("\n".join(lines[start + 1 :])), delimiter=delimiter, skipinitialspace=True, strict=True
+    )
     with blaming(f"{path} has a broken quote", csv.Error):
         for row in rows:
             line, record = start + 1 + rows.line_num, dict(zip(header, row, strict=False))
             if not any(map(str.strip, row)) or list(map(_field, row)) == header:
                 continue
             if any(map(str.strip, row[len(header) :])):
-                raise InputError(f"{path}, line {line}: more cells than columns. Quote any text that has a {delimiter!r}.")
-            if delimiter == ";" and regex.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", record.get("answer", "").strip()):
+                raise InputError(
+                    f"{path}, line {line}: more cells than columns. Quote any text that has a {delimiter!r}."
+                )
+            if delimiter == ";" and regex.fullmatch(
+                r"-?[1-9]\d{0,2}[.,]\d{3}", record.get("answer", "").strip()
+            ):
                 raise InputError(
                     f"{path}, line {line}: in a file with semicolons, the answer {record['answer']} may be a "
                     "decimal or have thousands. Write it without a thousands separator."

@@ -35,7 +35,9 @@ from focality.training.tracking import Tracker
 VERY_LONG = 2 * 3600  # seconds
 
 
-def start(settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame) -> None:
+def start(
+    settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame
+) -> None:
     source = ModelSource(settings.model.name, settings.model.revision)
     resolved = settings.model_dump()
     resolved["trainer"]["precision"] = _precision(settings.trainer, source.config)
@@ -61,14 +63,24 @@ def resume(settings: Settings, folder: RunFolder) -> None:
 
 
 def _fit(
-    settings: Settings, folder: RunFolder, source: ModelSource, about: About, samples: pd.DataFrame, *, new: bool
+    settings: Settings,
+    folder: RunFolder,
+    source: ModelSource,
+    about: About,
+    samples: pd.DataFrame,
+    *,
+    new: bool,
 ) -> None:
     last = Checkpoint.read(path) if not new and (path := folder.last_checkpoint()) else None
     stages = []
     for stage in settings.curriculum.stages:
         rows = samples[samples["stage"] == stage.name]
-        stages.append(Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size))
-    curriculum = Curriculum(stages, source.tokenizer, settings.seed, done=int(last.moment.epoch) if last else 0)
+        stages.append(
+            Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size)
+        )
+    curriculum = Curriculum(
+        stages, source.tokenizer, settings.seed, done=int(last.moment.epoch) if last else 0
+    )
     require_length(source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
     tracker = Tracker()
     options = {"every_n_steps": settings.probe.every_n_steps, "arithmetic": settings.probe.arithmetic}
@@ -96,8 +108,14 @@ def _fit(
             if new:
                 folder.describe(about, samples)
             folder.rewind(curriculum.steps_through(curriculum.done))
-            identity = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
-            stack.enter_context(tracker.open(folder.path, config=about.settings, **identity, **settings.wandb.model_dump()))
+            identity = {
+                "id": about.wandb_id,
+                "name": folder.path.resolve().name,
+                "group": settings.curriculum.name,
+            }
+            stack.enter_context(
+                tracker.open(folder.path, config=about.settings, **identity, **settings.wandb.model_dump())
+            )
         trainer.fit(module, curriculum)
     if trainer.is_global_zero:
         console.print(f"Done. The report is {folder.report}")
@@ -130,7 +148,9 @@ def _model(settings: Settings, source: ModelSource, adapter: Adapter | None) -> 
     return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
 
 
-def _trainer(settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback]) -> lightning.Trainer:
+def _trainer(
+    settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback]
+) -> lightning.Trainer:
     several = settings.devices * settings.num_nodes > 1
     precision: Any = settings.precision
     return lightning.Trainer(
@@ -170,14 +190,20 @@ def _announce(
         f"probe of {len(prompts)} prompts, {nodes:,} nodes ({recorder.method})",
     ]
     console.print("\n".join(lines))
-    if accelerator == "cpu":  # on a GPU, small steps are not bound by arithmetic, so this estimate would be wrong
+    if (
+        accelerator == "cpu"
+    ):  # on a GPU, small steps are not bound by arithmetic, so this estimate would be wrong
         tokens = [sum(len(p) + len(a) for p, a in examples) for examples in curriculum.examples]
         epochs = range(done + 1, curriculum.ends[-1] + 1)
         steps = curriculum.steps_through(curriculum.ends[-1]) - curriculum.steps_through(done)
         probes = len(epochs) + 1 + (steps // recorder.every_n_steps if recorder.every_n_steps else 0)
         # A training token goes forward and back, in smaller matrices; an answer is about 10 nodes.
-        work = 2 * np.sum([tokens[curriculum.stage_index(e)] for e in epochs]) + probes * (nodes + 10 * len(recorder.answered))
+        work = 2 * np.sum([tokens[curriculum.stage_index(e)] for e in epochs]) + probes * (
+            nodes + 10 * len(recorder.answered)
+        )
         seconds = forward_seconds(work / trainer.num_nodes, source.block_weights, accelerator)
         console.print(f"Time     about {duration(seconds)}")
         if seconds > VERY_LONG:
-            console.print("This will take very long without a GPU. For a run of minutes, add experiment=quick.")
+            console.print(
+                "This will take very long without a GPU. For a run of minutes, add experiment=quick."
+            )

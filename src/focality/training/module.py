@@ -30,7 +30,11 @@ class LoraModule(lightning.LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
-        self._recompute, self._compile, self._optimizer_state = activation_checkpointing, compile, optimizer_state
+        self._recompute, self._compile, self._optimizer_state = (
+            activation_checkpointing,
+            compile,
+            optimizer_state,
+        )
 
     def on_fit_start(self) -> None:
         self._packed = PackedModel(self.model, training=True)
@@ -38,9 +42,6 @@ class LoraModule(lightning.LightningModule):
             self._packed.recompute_activations()
         if self._compile:
             self._packed.compile()
-
-    def transfer_batch_to_device(self, batch: Batch, device: torch.device, dataloader_idx: int) -> Batch:
-        return batch  # the packed model moves what it needs
 
     def training_step(self, batch: Batch) -> Tensor:
         [optimizer] = self.trainer.optimizers
@@ -50,7 +51,10 @@ class LoraModule(lightning.LightningModule):
             group["lr"] = self.learning_rate * (1 - batch.progress)
         packed = self._packed
         logits = packed.logits(packed.hidden(batch.pack, batch.nodes))
-        return functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
+        return (
+            functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum")
+            * batch.weight
+        )
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.

@@ -1,6 +1,5 @@
 """From settings to a run's description and samples. Whatever can be refused is refused here, early."""
 
-
 import pandas as pd
 from pydantic import ValidationError
 

@@ -41,7 +41,13 @@ class Recorder(InteractionProbe):
     """After an epoch it writes the checkpoint first, so that a kill in the probe loses no training."""
 
     def __init__(
-        self, folder: RunFolder, about: About, samples: pd.DataFrame, curriculum: Curriculum, tracker: Tracker, **options: Any
+        self,
+        folder: RunFolder,
+        about: About,
+        samples: pd.DataFrame,
+        curriculum: Curriculum,
+        tracker: Tracker,
+        **options: Any,
     ) -> None:
         answered, probed = select(about.selections, set(samples["prompt"]))
         facts = trained_facts(samples)
@@ -81,7 +87,9 @@ class Recorder(InteractionProbe):
         if epoch in self._curriculum.ends and not (path := self._folder.adapter(moment.stage)).exists():
             checkpoint.write_adapter(path)
 
-    def record(self, trainer: lightning.Trainer, moment: Moment, tables: Tables, scalars: dict[str, float]) -> None:
+    def record(
+        self, trainer: lightning.Trainer, moment: Moment, tables: Tables, scalars: dict[str, float]
+    ) -> None:
         tables.write(self._folder.measurement(moment.step))
         stage = self._curriculum.stage_index(math.ceil(moment.epoch)) + 1
         self._tracker.log(scalars | {"epoch": moment.epoch, STAGE: stage})
@@ -90,7 +98,9 @@ class Recorder(InteractionProbe):
         Report([curves]).write(self._folder.report)
         tasks = tables.accuracy["task"].unique()
         accuracy = ", ".join(f"{task} {scalars[accuracy_key(task)]:.1%}" for task in tasks)
-        console.print(f"Epoch {moment.epoch:.4g} of {self._curriculum.ends[-1]} ({moment.stage}): accuracy {accuracy}")
+        console.print(
+            f"Epoch {moment.epoch:.4g} of {self._curriculum.ends[-1]} ({moment.stage}): accuracy {accuracy}"
+        )
 
 
 class StepMonitor(lightning.Callback):
@@ -111,7 +121,12 @@ class StepMonitor(lightning.Callback):
         self._started = time.perf_counter()
 
     def on_train_batch_end(
-        self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, outputs: Any, batch: Batch, batch_idx: int
+        self,
+        trainer: lightning.Trainer,
+        pl_module: lightning.LightningModule,
+        outputs: Any,
+        batch: Batch,
+        batch_idx: int,
     ) -> None:
         pieces = trainer.accumulate_grad_batches
         self._advance(1)

@@ -39,7 +39,9 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
         if is_under(key, FREE):
             section, _, name = key.rpartition(".")
             (fields[section] if section else fields)[name] = value
-    if changed := [key for key, value in asked.items() if not is_under(key, FREE) and _differs(key, value, stored)]:
+    if changed := [
+        key for key, value in asked.items() if not is_under(key, FREE) and _differs(key, value, stored)
+    ]:
         changes = "; ".join(f"{key} was {stored.get(key)!r}, not {asked[key]!r}" for key in changed)
         raise InputError(f"Cannot resume {path} with settings that would change its results: {changes}.")
     if folder.is_finished():

@@ -12,8 +12,18 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 # These may change when a run is resumed: they say where and how fast it runs, not what it computes.
-FREE = ("output_dir", "resume", "requeue", "wandb", "trainer.accelerator", "trainer.devices", "trainer.num_nodes",
-        "trainer.accumulate_grad_batches", "trainer.activation_checkpointing", "trainer.compile")
+FREE = (
+    "output_dir",
+    "resume",
+    "requeue",
+    "wandb",
+    "trainer.accelerator",
+    "trainer.devices",
+    "trainer.num_nodes",
+    "trainer.accumulate_grad_batches",
+    "trainer.activation_checkpointing",
+    "trainer.compile",
+)
 
 
 class ModelSettings(Checked):
@@ -120,7 +130,9 @@ class Settings(Checked):
             raise ValueError("curriculum.stages: two stages have the same name")
         for task in [*(task for stage in stages for task in stage.mix), *(self.probe.tasks or ())]:
             if task not in self.tasks:
-                raise ValueError(f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}")
+                raise ValueError(
+                    f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}"
+                )
         _ = self.probe.method
         return self
 
