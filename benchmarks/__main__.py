@@ -14,6 +14,7 @@ from benchmarks import resources, work
 from benchmarks.generation import accuracy
 from benchmarks.probe import probe
 from benchmarks.training import training
+from benchmarks.waits import waits
 from focality.models.hardware import pick_accelerator
 
 BENCHMARKS = {
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "cpu/transform": resources.transform,
     "cpu/plan": resources.plan,
     "cpu/data": resources.data,
+    "cpu/waits": waits,
     "cpu/memory/narrow": partial(resources.memory, 32),
     "cpu/memory/wide": partial(resources.memory, 256),
     "cpu/memory/half-precision": resources.half_precision,
@@ -45,13 +47,9 @@ BENCHMARKS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__, epilog=" ".join(BENCHMARKS))
-    parser.add_argument(
-        "names", nargs="*", default=["cpu"], help="benchmarks, or groups such as gpu or cpu/train"
-    )
+    parser.add_argument("names", nargs="*", default=["cpu"], help="benchmarks, or groups such as gpu or cpu/train")
     patterns = parser.parse_args().names
-    names = [
-        name for name in BENCHMARKS if any(fnmatch(name, p) or fnmatch(name, f"{p}/*") for p in patterns)
-    ]
+    names = [name for name in BENCHMARKS if any(fnmatch(name, p) or fnmatch(name, f"{p}/*") for p in patterns)]
     if not names:
         parser.error(f"no benchmark matches; there are: {' '.join(BENCHMARKS)}")
     if len(names) > 1:  # each gets a fresh process, so that none inherits another's memory

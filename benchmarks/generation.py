@@ -27,15 +27,8 @@ def generate(model: Any, tokenizer: Any, texts: list[str], batch_size: int) -> l
             return torch.tensor([is_complete(text) for text in written(ids)], device=ids.device)
 
         end = tokenizer.eos_token_id
-        options = {
-            "max_new_tokens": MAX_ANSWER_TOKENS,
-            "do_sample": False,
-            "pad_token_id": end,
-            "eos_token_id": end,
-        }
-        answers |= zip(
-            batch, written(model.generate(**inputs, stopping_criteria=[stop], **options)), strict=True
-        )
+        options = {"max_new_tokens": MAX_ANSWER_TOKENS, "do_sample": False, "pad_token_id": end, "eos_token_id": end}
+        answers |= zip(batch, written(model.generate(**inputs, stopping_criteria=[stop], **options)), strict=True)
     return [answers[text] for text in texts]
 
 

@@ -58,15 +58,12 @@ def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "f
         with_shapiq = scale * seconds(lambda: [exact_computer(model, p, mask, batch_size) for p in chosen])
     error = max(
         np.abs(
-            games[i].focality_by_order()
-            - Interactions(games[i].words, games[i].roles, scores).focality_by_order()
+            games[i].focality_by_order() - Interactions(games[i].words, games[i].roles, scores).focality_by_order()
         ).max()
         for i, scores in zip(sample, theirs, strict=False)
     )
     work.require(error < 0.01, f"κ differs by {error}")
-    distinct = {
-        row.tobytes() for prompt in encoded for row in reference.all_rows(prompt, mask).short().numpy()
-    }
+    distinct = {row.tobytes() for prompt in encoded for row in reference.all_rows(prompt, mask).short().numpy()}
     return {
         "ours": f"{our_time:.2f} s for {plan.nodes:,} nodes",
         "tokens to nodes": f"{plan.tokens / plan.nodes:.1f}",
@@ -82,10 +79,7 @@ def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "f
 def best_batch_size(model: Any, rows: torch.Tensor) -> int:
     sizes = BATCH_SIZES[model.device.type]
     rows = rows[: sizes[-1]].to(model.device)
-    return min(
-        sizes,
-        key=lambda size: seconds(lambda: [reference.features(model, part) for part in rows.split(size)]),
-    )
+    return min(sizes, key=lambda size: seconds(lambda: [reference.features(model, part) for part in rows.split(size)]))
 
 
 def exact_computer(model: Any, prompt: Encoded, mask: int, batch_size: int) -> None:

@@ -29,17 +29,10 @@ def features(model: Any, inputs: Tensor, tap: str = "mlp_input", position: int =
         if tap == "residual":
             hooks.append(block.register_forward_hook(lambda _, args, output: keep(output)))
         else:
-            name = (
-                ATTENTION.get(kind, "self_attn")
-                if tap == "attention_input"
-                else "fc1"
-                if kind == "opt"
-                else "mlp"
-            )
+            name = ATTENTION.get(kind, "self_attn") if tap == "attention_input" else "fc1" if kind == "opt" else "mlp"
             hooks.append(
                 getattr(block, name).register_forward_pre_hook(
-                    lambda _, args, kwargs: keep(args[0] if args else kwargs["hidden_states"]),
-                    with_kwargs=True,
+                    lambda _, args, kwargs: keep(args[0] if args else kwargs["hidden_states"]), with_kwargs=True
                 )
             )
     model.base_model(**{"inputs_embeds" if inputs.ndim == 3 else "input_ids": inputs}, use_cache=False)
@@ -71,10 +64,6 @@ def score(found: Tensor, name: str = "cosine") -> np.ndarray:
 
 def row_by_row(model: Any, prompts: Sequence[Encoded], mask: int, batch_size: int = 256) -> list[np.ndarray]:
     return [
-        score(
-            torch.cat(
-                [features(model, rows.to(model.device)) for rows in all_rows(p, mask).split(batch_size)]
-            )
-        )
+        score(torch.cat([features(model, rows.to(model.device)) for rows in all_rows(p, mask).split(batch_size)]))
         for p in prompts
     ]

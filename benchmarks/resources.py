@@ -31,9 +31,7 @@ def transform() -> dict[str, str]:
     scores = np.random.default_rng(0).random((24, 2**16))
 
     def job() -> None:
-        game = Interactions(
-            tuple("abcdefghijklmnop"), ("operand", "operator", "context", "context") * 4, scores
-        )
+        game = Interactions(tuple("abcdefghijklmnop"), ("operand", "operator", "context", "context") * 4, scores)
         game.focality_by_type(), game.focality_by_order()
 
     return {"16 words, 24 layers": f"{np.median([seconds(job) for _ in range(9)]):.3f} s"}
@@ -42,9 +40,7 @@ def transform() -> dict[str, str]:
 def plan() -> dict[str, str]:
     tokenizer, prompts = work.tokenizer_of(work.GPT2), [problem.prompt for problem in work.two()]
     return {
-        "145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(
-            *cost(lambda: make_plan(tokenizer, prompts, None))
-        )
+        "145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(*cost(lambda: make_plan(tokenizer, prompts, None)))
     }
 
 
@@ -53,9 +49,7 @@ def memory(width: int) -> dict[str, str]:
     probe = Probe(model, work.tokenizer_of(work.GPT2))
     prompt = "How much is the sum of 3 and 4 divided by the sum of 2 and 5 is"
     return {
-        f"18 words, 8 layers, width {width}": "{:.0f} s, {:.2f} GiB".format(
-            *cost(lambda: probe([prompt])[0].strengths)
-        )
+        f"18 words, 8 layers, width {width}": "{:.0f} s, {:.2f} GiB".format(*cost(lambda: probe([prompt])[0].strengths))
     }
 
 
@@ -75,7 +69,4 @@ def half_precision() -> dict[str, str]:
 
 def data() -> dict[str, str]:
     sample = Sampler(work.two())
-    return {
-        f"{n:,} samples": f"{seconds(lambda n=n: sample(load_task('two'), n)):.1f} s"
-        for n in (29_000, 290_000)
-    }
+    return {f"{n:,} samples": f"{seconds(lambda n=n: sample(load_task('two'), n)):.1f} s" for n in (29_000, 290_000)}

@@ -39,9 +39,7 @@ def training(name: str, task: str, compile: bool = False) -> dict[str, str]:
     """Both sides take the same batches in the same order, with only LoRA's dropout on."""
     on_gpu, tokenizer, size = name == work.OPT_SHAPE, work.tokenizer_of(name), BATCH_SIZES[task]
     problems = Sampler(work.one() + work.two())(load_task(task), size * (300 if on_gpu else 15))
-    curriculum = Curriculum(
-        [Stage(task, [p.text for p in problems], [p.answer for p in problems], 1, size)], tokenizer
-    )
+    curriculum = Curriculum([Stage(task, [p.text for p in problems], [p.answer for p in problems], 1, size)], tokenizer)
 
     def model() -> Any:
         base = work.model_of(name, float32=not on_gpu)

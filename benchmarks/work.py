@@ -42,9 +42,7 @@ def alone() -> list[Problem]:
 def tokenizer_of(name: str) -> Any:
     if name != OPT_SHAPE:
         return AutoTokenizer.from_pretrained(name)
-    return AutoTokenizer.from_pretrained(
-        GPT2, add_bos_token=True
-    )  # OPT's pieces, and a start token like its own
+    return AutoTokenizer.from_pretrained(GPT2, add_bos_token=True)  # OPT's pieces, and a start token like its own
 
 
 def model_of(name: str, *, float32: bool = True) -> Any:

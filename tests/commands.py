@@ -64,9 +64,7 @@ def run(command, *arguments, before=None, env=None):
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "log")
         environment = dict(os.environ) | (env or {})
-        process = _context.Process(
-            target=_child, args=(command, [*map(str, arguments)], log, environment, before)
-        )
+        process = _context.Process(target=_child, args=(command, [*map(str, arguments)], log, environment, before))
         process.start()
         process.join(240)
         process.kill()
@@ -81,9 +79,7 @@ def script(name, *arguments, env=None):
     """As a user starts it, for tests that need Lightning to start it again."""
     command = [sys.executable, ROOT / name, *map(str, arguments)]
     environment = dict(os.environ) | (env or {})
-    return subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment
-    )
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
 
 
 def finish(process):
@@ -99,9 +95,7 @@ def wandb_records(folder):
     records = []
     for offline in sorted(folder.glob("wandb/offline-run-*")):
         command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", offline]
-        records += map(
-            json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines()
-        )
+        records += map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines())
     return records
 
 
@@ -111,9 +105,7 @@ def assert_same_run(first, second, tolerance=0):
     pd.testing.assert_frame_equal(a.accuracy, b.accuracy)
     pd.testing.assert_frame_equal(a.focality, b.focality, rtol=0, atol=30 * tolerance)
     for pattern in "checkpoints/*", "adapters/*":
-        names = [
-            sorted(path.relative_to(folder) for path in folder.glob(pattern)) for folder in (first, second)
-        ]
+        names = [sorted(path.relative_to(folder) for path in folder.glob(pattern)) for folder in (first, second)]
         assert names[0] == names[1] != []
         for name in names[0]:
             x, y = (Checkpoint.read(folder / name).adapter.weights for folder in (first, second))

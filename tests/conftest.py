@@ -9,12 +9,7 @@ from tests import commands, tiny
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 torch.set_num_threads(1)  # tiny models gain nothing from threads, and test processes run side by side
-os.environ |= {
-    "OMP_NUM_THREADS": "1",
-    "WANDB_MODE": "disabled",
-    "WANDB_ERROR_REPORTING": "false",
-    "COLUMNS": "160",
-}
+os.environ |= {"OMP_NUM_THREADS": "1", "WANDB_MODE": "disabled", "WANDB_ERROR_REPORTING": "false", "COLUMNS": "160"}
 
 
 @pytest.fixture(autouse=True)

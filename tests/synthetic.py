@@ -19,12 +19,13 @@ def synthetic_run(
     seed,
     boosts=(1, 1, 1, 1),
     accuracies=(0.5,) * 4,
+    second=None,
     templates=6,
     prompts=4,
     layers=3,
     boosted="operand_operator",
 ):
-    """An epoch for each boost, by which one type's interactions are multiplied. A template's prompts are alike."""
+    """An epoch for each boost, which multiplies one type's interactions. `second` is task two's accuracy."""
     rng = np.random.default_rng(seed)
     problems = [
         Problem(f"{task} {t} {p}", 1, task, f"t{t}", majority=1)
@@ -44,10 +45,9 @@ def synthetic_run(
             effects = shared[problem.template] + 0.3 * rng.normal(size=(layers, 64))
             effects[:, set_types(roles[problem.template]) == TYPES.index(boosted)] *= boost
             games.append(Interactions(tuple("abcdef"), roles[problem.template], subset_sums(effects)))
-        answers = accuracy_table(problems, [f" {int(rng.random() < accuracy)}" for _ in problems])
-        parts.append(
-            Tables(answers, *probe_tables(problems, games, Method())).at(Moment("one", epoch, epoch))
-        )
+        chance = {"one": accuracy, "two": (second or accuracies)[epoch]}
+        answers = accuracy_table(problems, [f" {int(rng.random() < chance[p.task])}" for p in problems])
+        parts.append(Tables(answers, *probe_tables(problems, games, Method())).at(Moment("one", epoch, epoch)))
     about = About(
         model="synthetic",
         revision=None,

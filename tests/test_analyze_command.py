@@ -24,14 +24,10 @@ def analyze(out, *arguments, **options):
 
 
 def test_a_run_is_drawn_without_torch(finished, tmp_path):
-    output = finish(
-        script("analyze.py", finished, "--out", tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})
-    ).succeeds()
+    output = finish(script("analyze.py", finished, "--out", tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})).succeeds()
     assert "torch" not in output.split()
     expected = load_run(finished).accuracy.groupby(["task", "epoch"], observed=True)["correct"].mean()
-    assert pd.read_csv(tmp_path / "summary.csv")["accuracy"].tolist() == pytest.approx(
-        expected.tolist(), abs=1e-6
-    )
+    assert pd.read_csv(tmp_path / "summary.csv")["accuracy"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
 
 
 def test_a_checkpoint_anywhere_gives_its_runs_figures_and_is_computed_once(finished, tmp_path):
@@ -49,22 +45,15 @@ def test_a_checkpoint_anywhere_gives_its_runs_figures_and_is_computed_once(finis
 
 def test_an_interrupted_analysis_keeps_its_packs(opt, tmp_path):
     arguments, score = (opt, "--templates", "add_6", "--count", 1), "focality.probe.probe:_Run.score"
-    assert (
-        run("analyze", *arguments, before=partial(at_call, score, 4, partial(send, signal.SIGKILL))).code
-        == -9
-    )
-    _, resumed = analyze(
-        tmp_path / "out", *arguments, before=partial(at_call, score, 4, sys.exit)
-    )  # there are 5 packs
+    assert run("analyze", *arguments, before=partial(at_call, score, 4, partial(send, signal.SIGKILL))).code == -9
+    _, resumed = analyze(tmp_path / "out", *arguments, before=partial(at_call, score, 4, sys.exit))  # there are 5 packs
     assert resumed["by_order"].equals(
         analyze(tmp_path / "out", *arguments, "--cache", tmp_path / "other")[1]["by_order"]
     )
 
 
 def test_a_changed_model_is_not_read_from_the_cache(tmp_path):
-    first, second = (
-        analyze(tmp_path / "out", tiny.save(tmp_path / "model", seed=seed), *FEW)[1] for seed in (0, 1)
-    )
+    first, second = (analyze(tmp_path / "out", tiny.save(tmp_path / "model", seed=seed), *FEW)[1] for seed in (0, 1))
     assert not first["by_layer"]["value"].equals(second["by_layer"]["value"])
 
 
@@ -78,14 +67,10 @@ def test_any_mix_of_targets_is_compared_on_prompts_that_none_was_trained_on(fini
     targets = finished, finished / "adapters" / "one", foreign, opt, llama
     output, tables = analyze(tmp_path / "out", *targets, "--prompts", tmp_path / "own.csv")
     assert "1 prompts are left out" in output
-    assert tables["summary"]["target"].tolist() == [
-        "finished",
-        "finished/one",
-        "foreign",
-        "tiny-opt",
-        "tiny-llama",
-    ]
+    assert tables["summary"]["target"].tolist() == ["finished", "finished/one", "foreign", "tiny-opt", "tiny-llama"]
     assert tables["summary"]["operand"].nunique() == 5
+    assert tables["summary"]["epoch"].tolist() == [4, 2, 0, 0, 0]
+    assert tables["accuracy"]["fact_trained"].isna().all()  # a free prompt states no known fact
     assert set(tables["accuracy"]["prompt"]) == {"'=4+5 is", "2 plus 2 is", "7 over 7 is"}
 
     _, tables = analyze(tmp_path / "out", finished, llama, "--wandb", env={"WANDB_MODE": "offline"})
@@ -93,11 +78,27 @@ def test_any_mix_of_targets_is_compared_on_prompts_that_none_was_trained_on(fini
     assert list((tmp_path / "out").glob("wandb/offline-run-*/files/media/plotly/figures/*"))
 
 
+def test_prompts_without_answers_and_answers_without_a_probe(opt, tmp_path):
+    (tmp_path / "own.txt").write_text("2 plus 2 is\n")
+    table = analyze(tmp_path / "out", opt, "--prompts", tmp_path / "own.txt")[1]["summary"]
+    assert table["operand"].notna().all() and "accuracy" not in table.dropna(axis=1)
+    table = analyze(tmp_path / "out", opt, "--count", 0)[1]["accuracy"]
+    assert table.groupby("task").size().to_dict() == {"one": 480, "two": 145}
+
+
+def test_another_base_model_is_used_only_if_the_adapters_own_is_gone(tmp_path, llama):
+    model = tiny.model()
+    model.name_or_path = model.config._name_or_path = str(tiny.save(tmp_path / "base"))
+    tiny.adapted(model).save_pretrained(tmp_path / "adapter")
+    before = analyze(tmp_path / "out", tmp_path / "adapter", *FEW, "--base-model", llama)[1]["by_layer"]
+    moved = (tmp_path / "base").rename(tmp_path / "moved")
+    run("analyze", tmp_path / "adapter", *FEW).fails_with("--base-model")
+    assert before.equals(analyze(tmp_path / "out", tmp_path / "adapter", *FEW, "--base-model", moved)[1]["by_layer"])
+
+
 def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
     prompt = "[bold]What is 4 times 2? It is"
-    output, tables = analyze(
-        tmp_path, opt, "--prompt", prompt, "--layer", 2, "--tap", "residual", "--mask", "mean"
-    )
+    output, tables = analyze(tmp_path, opt, "--prompt", prompt, "--layer", 2, "--tap", "residual", "--mask", "mean")
     [game] = Probe(tiny.model(), tiny.tokenizer(), "residual", mask="mean")([prompt])
     assert prompt in output and not tables
     for found in game.top(10, layer=2):
@@ -105,19 +106,12 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
 
 
 def test_other_methods_and_rounding_noise(finished, llama, tmp_path):
-    _, tables = analyze(
-        tmp_path / "out", finished, llama, *FEW[:3], "add_5,mul_5", "--sensitivity", "--noise"
-    )
+    _, tables = analyze(tmp_path / "out", finished, llama, *FEW[:3], "add_5,mul_5", "--sensitivity", "--noise")
     table = tables["sensitivity"]
-    assert table.groupby("target")["method"].nunique().tolist() == [
-        11,
-        11,
-    ]  # " _" is two tokens for the tiny Llama
+    assert table.groupby("target")["method"].nunique().tolist() == [11, 11]  # " _" is two tokens for the tiny Llama
     by_method = table[table["target"] == "finished"].set_index("method")["value"]
     assert by_method[str(Method())] == pytest.approx(tables["findings"]["value"][0], abs=1e-4)
-    _, other = analyze(
-        tmp_path / "other", finished, *FEW[:3], "add_5,mul_5", "--score", "projection", "--mask", "zero"
-    )
+    _, other = analyze(tmp_path / "other", finished, *FEW[:3], "add_5,mul_5", "--score", "projection", "--mask", "zero")
     assert by_method[str(Method(score="projection", mask="zero"))] == pytest.approx(
         other["findings"]["value"][0], abs=1e-4
     )
@@ -138,18 +132,14 @@ def test_a_bad_target_gets_one_line_that_names_it(finished, opt, tmp_path):
     (tmp_path / "cut.ckpt").write_bytes(good.read_bytes()[:9000])
     torch.save({"state_dict": {}}, tmp_path / "foreign.ckpt")
     torch.save(content | {"moment": Trap(tmp_path / "sprung")}, tmp_path / "trap.ckpt")
-    torch.save(
-        content | {"about": json.dumps(json.loads(content["about"]) | {"format": 2})}, tmp_path / "newer.ckpt"
-    )
+    torch.save(content | {"about": json.dumps(json.loads(content["about"]) | {"format": 2})}, tmp_path / "newer.ckpt")
     (tmp_path / "empty").mkdir()
     for name, source, file in (
         ("run", finished, "measurements/step_0000004/focality.parquet"),
         ("adapter", finished / "adapters" / "one", "adapter_model.safetensors"),
         ("model", opt, "model.safetensors"),
     ):
-        os.truncate(
-            shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns("wandb")) / file, 500
-        )
+        os.truncate(shutil.copytree(source, tmp_path / name, ignore=shutil.ignore_patterns("wandb")) / file, 500)
     causes = {
         "missing.ckpt": "no checkpoint",
         "missing": "no file or folder",

@@ -34,9 +34,7 @@ def interactions(v, roles=None):
 
 @given(games())
 def test_the_definition(v):
-    expected = [
-        sum((-1) ** (s.bit_count() - t.bit_count()) * v[t] for t in subsets(s)) for s in range(len(v))
-    ]
+    expected = [sum((-1) ** (s.bit_count() - t.bit_count()) * v[t] for t in subsets(s)) for s in range(len(v))]
     assert mobius(v) == pytest.approx(expected)
 
 
@@ -104,9 +102,7 @@ def test_focality_and_its_controls_follow_their_definitions(v, data):
         np.abs(mobius(v)),
         np.array([s.bit_count() for s in range(len(v))]),
     )
-    assert [r[0] for r in game.focality_by_type().values()] == pytest.approx(
-        slow_by_type(strength, roles), nan_ok=True
-    )
+    assert [r[0] for r in game.focality_by_type().values()] == pytest.approx(slow_by_type(strength, roles), nan_ok=True)
     by_order = np.array([strength[order == m].mean() for m in range(n + 1)])
     assert game.focality_by_order()[0] == pytest.approx(by_order[1:] / strength.mean())
     for k, shuffled in enumerate(shuffled_roles(roles)[:3]):
@@ -137,9 +133,7 @@ def test_bands_of_layers():
 )
 def test_indices_equal_shapiqs(index, order):
     v = np.append(0, np.random.default_rng(1).normal(size=63))
-    exact = shapiq.ExactComputer(n_players=6, game=lambda coalitions: v[coalitions @ (1 << np.arange(6))])(
-        index, order
-    )
+    exact = shapiq.ExactComputer(n_players=6, game=lambda coalitions: v[coalitions @ (1 << np.arange(6))])(index, order)
     ours = interactions(v).to_shapiq(index=index, order=order)
     sets = [s for size in range(1, order + 1) for s in combinations(range(6), size)]
     assert [ours[s] for s in sets] == pytest.approx([exact[s] for s in sets])
@@ -157,9 +151,7 @@ def test_shapiq_can_plot_ours():
 
 
 def test_top_sets_tell_repeated_words_apart():
-    game = Interactions(
-        ("is", "4", "is"), ("context", "operand", "context"), np.array([[0, 1, 0, 1, 0, 1, -3, -2.0]])
-    )
+    game = Interactions(("is", "4", "is"), ("context", "operand", "context"), np.array([[0, 1, 0, 1, 0, 1, -3, -2.0]]))
     assert [(s.words, s.type, s.effect) for s in game.top(2)] == [
         (("4", "is₍₂₎"), "operand", -3),
         (("is₍₁₎",), "context_free", 1),

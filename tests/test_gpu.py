@@ -29,14 +29,10 @@ def test_the_probe_meets_its_bound_under_autocast_and_tf32(family, dtype, arithm
 
 def test_answers_equal_the_cpus():
     model, texts = tiny.model("llama"), [problem.text for problem in held_out(load_task("one"), 1)]
-    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(
-        model.cuda(), tiny.tokenizer(), texts
-    )
+    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(model.cuda(), tiny.tokenizer(), texts)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")]
-)
+@pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")])
 @pytest.mark.parametrize("compile", [False, True])
 def test_mixed_precision_training_learns(dtype, precision, compile):
     model, curriculum = (

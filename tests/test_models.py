@@ -66,11 +66,7 @@ def test_a_gated_model_says_how_to_get_access_and_gpt_j_is_asked_for_in_float16(
 
 def test_each_of_the_papers_models_has_a_preset():
     names = [yaml.safe_load(path.read_text())["name"] for path in ROOT.glob("configs/model/*.yaml")]
-    assert sorted(filter(None, (published(name).mask for name in names))) == [
-        "</s>",
-        *["<unk>"] * 5,
-        "<|endoftext|>",
-    ]
+    assert sorted(filter(None, (published(name).mask for name in names))) == ["</s>", *["<unk>"] * 5, "<|endoftext|>"]
 
 
 def test_an_adapters_keys_are_checked_strictly():

@@ -86,14 +86,7 @@ def test_the_probe_leaves_everything_as_it_found_it():
         weights = [(w.dtype, w.requires_grad, w.tolist()) for w in model.parameters()]
         generators = torch.get_rng_state().tolist(), np.random.get_state()[1].tolist(), random.getstate()
         precision = torch.get_float32_matmul_precision(), torch.backends.mkldnn.matmul.fp32_precision
-        return (
-            modules,
-            weights,
-            generators,
-            precision,
-            model.config.to_dict(),
-            model.config._attn_implementation,
-        )
+        return (modules, weights, generators, precision, model.config.to_dict(), model.config._attn_implementation)
 
     torch.set_float32_matmul_precision("medium")
     try:
@@ -180,9 +173,7 @@ def test_a_pack_has_each_prefix_once_and_each_node_sees_its_ancestors(rows, roun
 
 def test_prompts_share_their_nodes():
     probe = Probe(tiny.model(), tiny.tokenizer())
-    alone, both, twice = (
-        probe.plan(prompts).nodes for prompts in (PROMPTS[:1], PROMPTS[:3:2], PROMPTS[:1] * 2)
-    )
+    alone, both, twice = (probe.plan(prompts).nodes for prompts in (PROMPTS[:1], PROMPTS[:3:2], PROMPTS[:1] * 2))
     assert twice == alone < both <= 1.55 * alone
     assert probe([]) == []
 
@@ -210,8 +201,6 @@ def test_unsupported_models_and_tokenizers():
         Probe(hf.BloomForCausalLM(hf.BloomConfig(vocab_size=9, hidden_size=8)), tiny.tokenizer())
     with pytest.raises(InputError, match="offsets"):
         Probe(tiny.model(), hf.ByT5Tokenizer())
-    tuned = peft.get_peft_model(
-        tiny.model(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2)
-    )
+    tuned = peft.get_peft_model(tiny.model(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))
     with pytest.raises(InputError, match="prompt tuning"):
         Probe(tuned, tiny.tokenizer())

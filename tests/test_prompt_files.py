@@ -18,7 +18,7 @@ def read(tmp_path, name, content):
         ("a.csv", CSV),
         ("a.CSV", CSV.replace("\n", "\r\n").encode("utf-8-sig")),
         ("a.csv", CSV.replace("\n", "\r").replace("é", "e\u0301").replace("4 ", "4\u00a0")),
-        ("a.tsv", f"prompt\tanswer\n{FIRST}\t1,000\n{SECOND}\t2.50".encode("utf-16")),
+        ("a.tsv", f"prompt\tanswer\n{FIRST}\t1000\n{SECOND}\t2.50".encode("utf-16")),
         ("a.csv", f"sep=;\nMy prompts;;\n\n Answer ;PROMPT;note\n1000.0;{FIRST} ;x\n;;\n2.5;{SECOND};\n"),
         ("a.csv", CSV + CSV),
         ("a.jsonl", f'{{"prompt": "{FIRST}", "answer": 1e3}}\n\n{{"Question": "{SECOND}", "answer": "2.5"}}'),

@@ -1,34 +1,39 @@
 """Real weights, which are downloaded, against figures from an independent float64 implementation."""
 
-import numpy as np
+from functools import cache
+
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from focality import Probe
+from focality import Probe, Prompt
+from focality.models.tokens import encode_prompts
 
-# For "The sum of 15 and 127 is" at the last layer: I of {The}, {is} and all words; R by type; κ by order.
-EXPECTED = {
-    "distilbert/distilgpt2": (
-        [0.0866, 0.7196, 0.6047],
-        [1.0049, 0.7543, 1.2161, 0.5826],
-        [0.8981, 0.7724, 0.9044, 1.0574, 1.2283, 1.3583, 1.5269],
-    ),
-    "HuggingFaceTB/SmolLM2-135M": (
-        [0.2230, 0.1953, 0.4959],
-        [1.1697, 0.6907, 0.9675, 0.8977],
-        [1.3735, 1.0660, 0.8775, 0.7668, 1.0633, 1.7759, 3.6919],
-    ),
-}
+GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
+# At a middle layer: I of all words, R of the four types, and κ of the lowest and the highest order.
+KNOWN = [
+    (GPT2, "How much is 4 times 2? Answer is", 3, [-0.0278, 0.7346, 0.5707, 1.2272, 1.5437, 3.2666, 0.7746]),
+    (GPT2, "The sum of 15 and 127 is", 3, [0.8141, 0.991, 0.6548, 1.2707, 0.5601, 0.6856, 2.2646]),
+    (GPT2, "Given two numbers 3 and 8, the sum of them is", 3, [-0.1701, 0.8419, 0.8651, 1.251, 0.856, 1.6709, 2.4108]),
+    (GPT2, "Sum 3 and 4 and multiply by 2. The answer is", 3, [-0.4541, 1.0326, 1.2636, 0.948, 1.0742, 1.1038, 4.7517]),
+    (SMOL, "How much is 4 times 2? Answer is", 20, [0.0324, 1.0723, 0.9643, 0.9735, 0.8983, 1.2964, 0.1594]),
+    (SMOL, "The sum of 15 and 127 is", 20, [0.0955, 1.3295, 0.5536, 0.787, 1.0968, 1.7041, 0.6451]),
+]
 
 
-@pytest.mark.parametrize("name", EXPECTED)
-def test_known_figures(name):
-    [game] = Probe(AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name))(
-        ["The sum of 15 and 127 is"]
-    )
-    found = (
-        game.effects[-1, [1, 64, 127]],
-        [r[-1] for r in game.focality_by_type().values()],
-        game.focality_by_order()[-1],
-    )
-    np.testing.assert_allclose(np.concatenate(found), np.concatenate(EXPECTED[name]), atol=0.001)
+@cache
+def probe(name):
+    return Probe(AutoModelForCausalLM.from_pretrained(name), AutoTokenizer.from_pretrained(name))
+
+
+@pytest.mark.parametrize(("name", "prompt", "layer", "expected"), KNOWN)
+def test_known_figures(name, prompt, layer, expected):
+    [game] = probe(name)([prompt])
+    by_type = [values[layer - 1] for values in game.focality_by_type().values()]
+    found = [game.at(layer)[-1], *by_type, *game.focality_by_order()[layer - 1, [0, -1]]]
+    assert found == pytest.approx(expected, abs=0.001)
+
+
+def test_which_word_owns_each_token():
+    prompt = Prompt.parse("The sum of 15 and 127 is")
+    owners = [encode_prompts(probe(name).tokenizer, [prompt])[0].owners for name in (GPT2, SMOL)]
+    assert owners == [[0, 1, 2, 3, 4, 5, 6], [0, 1, 2, 3, 3, 3, 4, 5, 5, 5, 5, 6, -1]]

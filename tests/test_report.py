@@ -12,8 +12,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from focality import Interactions
-from focality.report.charts import COLOURS
 from focality.report.curves import Curves
+from focality.report.figure import COLOURS
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
 from tests.synthetic import synthetic_run
@@ -25,16 +25,12 @@ HOSTILE = '=</script><img src=x onerror="window.hacked=1"><a href="#x">a</a> $x$
 def report():
     run, model = synthetic_run(0, boosts=(1, 2, 3, 1)), synthetic_run(2, boosts=[1], layers=5)
     model = replace(
-        model,
-        name=HOSTILE,
-        about=model.about.model_copy(update={"model": "facebook/opt-1.3b", "untuned": True}),
+        model, name=HOSTILE, about=model.about.model_copy(update={"model": "facebook/opt-1.3b", "untuned": True})
     )
     game = Interactions(
         (HOSTILE, "is", "is"), ("operand", "operator", "context"), np.random.default_rng(0).random((4, 8))
     )
-    study = PromptStudy(
-        HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))}
-    )
+    study = PromptStudy(HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))})
     return Report([Curves(run), Curves(synthetic_run(1)), Curves(model)], [study])
 
 
@@ -54,13 +50,8 @@ def test_every_figure_is_valid_plotly_with_labelled_axes_and_one_colour_for_a_ty
 
 
 def test_the_papers_figure_stands_beside_its_own_model_only(report):
-    table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(
-        subset="paper"
-    )
-    assert table[["target", "task", "paper"]].to_numpy().tolist() == [
-        [HOSTILE, "one", 0.067],
-        [HOSTILE, "two", 0.053],
-    ]
+    table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(subset="paper")
+    assert table[["target", "task", "paper"]].to_numpy().tolist() == [[HOSTILE, "one", 0.067], [HOSTILE, "two", 0.053]]
 
 
 def test_heat_maps_are_centred_on_one(report):
@@ -80,8 +71,7 @@ def page(report, tmp_path_factory):
         problems = []
         page.on("pageerror", lambda error: problems.append(error))
         page.on(
-            "request",
-            lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request),
+            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request)
         )
         page.goto(path.as_uri())
         yield page
@@ -105,13 +95,10 @@ def test_the_slider_and_the_buttons(page, report):
     rail = figure.locator(".slider-rail-touch-rect")
     rail.click(position={"x": rail.bounding_box()["width"] * 2 / 3, "y": 5})
     figure.get_by_text("Epoch: 2").wait_for()
-    shown = figure.locator(".plot").evaluate(
-        "plot => plot.data.find(trace => trace.name == 'operand_operator').y"
-    )
+    shown = figure.locator(".plot").evaluate("plot => plot.data.find(trace => trace.name == 'operand_operator').y")
     expected = report.targets[0].by_layer
     assert shown == pytest.approx(
-        expected.query("task == 'one' and epoch == 2 and group == 'operand_operator'")["value"].tolist(),
-        abs=1e-3,
+        expected.query("task == 'one' and epoch == 2 and group == 'operand_operator'")["value"].tolist(), abs=1e-3
     )
 
     def saved(figure, button):

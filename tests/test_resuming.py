@@ -57,17 +57,13 @@ def poison(module, *_):
         pytest.param(PACK, 3, partial(send, signal.SIGTERM), id="SIGTERM in the probe between stages"),
         pytest.param(PACK, 5, partial(send, signal.SIGKILL), id="SIGKILL in the last probe"),
         pytest.param(SYNC, 7, partial(send, signal.SIGKILL), id="SIGKILL writing a checkpoint"),
-        pytest.param(SYNC, 9, partial(send, signal.SIGKILL), id="SIGKILL writing tables"),
+        pytest.param(SYNC, 10, partial(send, signal.SIGKILL), id="SIGKILL writing tables"),
         pytest.param(ADAPTER, 1, partial(send, signal.SIGKILL), id="SIGKILL at a stage boundary"),
         pytest.param(STEP, 6, fill_the_disk, id="no space to write"),
     ],
 )
-def test_a_killed_run_resumes_to_the_same_weights_and_tables(
-    opt, finished, tmp_path, target, number, accident
-):
-    outcome = train(
-        opt, tmp_path / "run", "curriculum=recovery", before=partial(at_call, target, number, accident)
-    )
+def test_a_killed_run_resumes_to_the_same_weights_and_tables(opt, finished, tmp_path, target, number, accident):
+    outcome = train(opt, tmp_path / "run", "curriculum=recovery", before=partial(at_call, target, number, accident))
     assert outcome.code != 0 and "Traceback" not in outcome.output, outcome.output
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert not RunFolder(moved).is_finished()
@@ -75,6 +71,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_tables(
     assert all(Checkpoint.read(path) for path in moved.glob("checkpoints/*.ckpt"))
     run("train", f"resume={moved}").succeeds()
     assert_same_run(moved, finished)
+    assert len(load_run(moved).about.resumes) == 1
     assert not list(moved.rglob(".writing-*"))
 
 
@@ -133,12 +130,7 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
     """The fixture was written by the first release, and is never to be made again."""
     fixture = shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "format_1")
     found = load_run(fixture / "run")
-    assert (
-        found.about.format,
-        len(found.accuracy),
-        len(found.focality),
-        len(found.samples),
-    ) == FORMAT_1_SIZES
+    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == FORMAT_1_SIZES
     assert found.focality["value"].sum() == pytest.approx(FORMAT_1_SUM)
     assert Checkpoint.read(fixture / "run" / "adapters" / "two").samples.equals(found.samples)
     run("analyze", fixture / "run", "--out", tmp_path / "out").succeeds()

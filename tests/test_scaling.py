@@ -33,17 +33,21 @@ def test_processes_train_and_measure_as_one_does(opt, alone, tmp_path, nodes, de
             "MASTER_PORT": str(free.getsockname()[1]),
             "GLOO_SOCKET_IFNAME": LOOPBACK,
         }
-    layout = (
-        f"trainer.num_nodes={nodes}",
-        f"trainer.devices={devices}",
-        f"trainer.accumulate_grad_batches={pieces}",
-    )
+    layout = (f"trainer.num_nodes={nodes}", f"trainer.devices={devices}", f"trainer.accumulate_grad_batches={pieces}")
     arguments = *SMALL, *RECIPE, *layout, f"model.name={opt}", f"output_dir={tmp_path}"
-    processes = [
-        script("train.py", *arguments, env=address | {"NODE_RANK": str(node)}) for node in range(nodes)
-    ]
+    processes = [script("train.py", *arguments, env=address | {"NODE_RANK": str(node)}) for node in range(nodes)]
     outputs = [outcome.succeeds() for outcome in map(finish, processes)]
     assert "".join(outputs).count("Epoch 3 of 3") == 1
+    assert_same_run(tmp_path, alone, tolerance=2e-4)
+
+
+def test_two_processes_stop_at_sigterm_and_resume(opt, alone, tmp_path):
+    arguments = *SMALL, *RECIPE, "trainer.devices=2", f"model.name={opt}", f"output_dir={tmp_path}"
+    process = script("train.py", *arguments, env={"GLOO_SOCKET_IFNAME": LOOPBACK})
+    assert any(line.startswith("Epoch 1 of") for line in process.stdout)
+    process.terminate()
+    assert finish(process).code == 143  # its output ends only when both processes have
+    finish(script("train.py", f"resume={tmp_path}", env={"GLOO_SOCKET_IFNAME": LOOPBACK})).succeeds()
     assert_same_run(tmp_path, alone, tolerance=2e-4)
 
 
@@ -72,9 +76,7 @@ def test_an_analysis_on_two_processes_equals_that_on_one(finished, tmp_path):
     )
     finish(shared).succeeds()
     run("analyze", *arguments, "--out", tmp_path / "1").succeeds()
-    pd.testing.assert_frame_equal(
-        *(pd.read_parquet(tmp_path / n / "focality.parquet") for n in "12"), check_exact=True
-    )
+    pd.testing.assert_frame_equal(*(pd.read_parquet(tmp_path / n / "focality.parquet") for n in "12"), check_exact=True)
     assert (tmp_path / "1" / "accuracy.csv").read_text() == (tmp_path / "2" / "accuracy.csv").read_text()
 
 

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.stats
 
@@ -28,24 +29,37 @@ def test_the_standard_error_is_scipys_bootstrap_also_with_gaps():
         [np.arange(30)], lambda drawn: np.nanmean(values[drawn]), method="basic", rng=0
     ).standard_error
     assert (found.value, found.prompts) == (pytest.approx(np.nanmean(values)), 83)
-    assert found.high - found.value == pytest.approx(
-        error * np.sqrt(30 / 29) * scipy.stats.t.ppf(0.975, 28), rel=0.06
-    )
+    assert found.high - found.value == pytest.approx(error * np.sqrt(30 / 29) * scipy.stats.t.ppf(0.975, 28), rel=0.06)
     assert np.isnan(estimate(np.ones(1), np.zeros(1)).low)
 
 
 def test_planted_effects_are_found():
-    curves = Curves(synthetic_run(0, boosts=(1, 2, 2, 2), accuracies=(0.1, 0.9, 0.3, 0.9), templates=20))
-    assert findings([curves])["verdict"].tolist() == ["holds", "does not hold", "holds", "holds"]
+    curves = Curves(
+        synthetic_run(0, boosts=(1, 3, 1.5, 3), accuracies=[0.1, 0.9, 0.3, 0.9], second=[0, 0, 0.8, 0], templates=20)
+    )
+    assert findings([curves])["verdict"].tolist() == ["holds", "does not hold", "holds", "holds", "holds"]
     rows = curves.by_layer.query("group == 'operand_operator' and epoch > 0")
     assert (rows["value"] > rows["null_high"]).all()
     assert (curves.matched.query("group == 'operand_operator' and epoch > 0")["low"] > 1).all()
-    other = Curves(
-        synthetic_run(
-            0, boosts=(1, 1, 3, 1), accuracies=(0.1, 0.1, 0.9, 0.1), templates=20, boosted="operator"
-        )
-    )
-    assert findings([other])["verdict"].tolist()[1:] == ["holds", "does not hold", "does not hold"]
+
+
+def test_a_claim_needs_its_change_of_accuracy_and_the_seeds_to_agree():
+    def verdicts(*runs):
+        table = findings([Curves(run) for run in runs])[:5]
+        return (table["why"].where(table["why"] != "", table["verdict"])).tolist()
+
+    stuck = verdicts(synthetic_run(0, boosts=(1, 3, 1, 1), accuracies=[0] * 4))
+    assert stuck[:3:2] == ["one-operator accuracy did not clearly rise", "the interval includes 0"]
+    options = {"accuracies": (0, 1, 0, 0.2), "second": (0, 0, 1, 0), "templates": 20}
+    partly = verdicts(synthetic_run(0, boosts=(1, 1, 3, 1), boosted="operator", **options))
+    assert (partly[1], partly[4]) == ("holds", "does not hold")
+    seeds = synthetic_run(0, boosts=(1, 9, 1, 1), **options), synthetic_run(1, boosts=(1, 0.7, 1, 1), **options)
+    assert verdicts(*seeds)[0] == "the seeds disagree"
+
+
+def test_accuracy_is_never_certain():
+    row = Curves(synthetic_run(0, accuracies=[1] * 4, prompts=5)).accuracy_by_template.iloc[0]
+    assert (row["low"], row["high"]) == pytest.approx(scipy.stats.binomtest(5, 5).proportion_ci(method="wilson"))
 
 
 def test_without_an_effect_false_alarms_match_the_stated_level():
@@ -53,12 +67,9 @@ def test_without_an_effect_false_alarms_match_the_stated_level():
     assert np.mean((rows["value"] < rows["null_low"]) | (rows["value"] > rows["null_high"])) == pytest.approx(
         0.05, abs=0.015
     )
-    verdicts = [
-        v
-        for seed in range(40)
-        for v in findings([Curves(synthetic_run(seed, templates=5, prompts=3))])["verdict"]
-    ]
-    assert 2 <= sum(verdict != "cannot tell" for verdict in verdicts) <= 16  # 8 of the 160 are expected
+    learning = {"accuracies": (0, 1, 0, 1), "second": (0, 0, 1, 0), "templates": 5, "prompts": 2}
+    table = pd.concat(findings([Curves(synthetic_run(seed, **learning))]).iloc[[0, 1, 3]] for seed in range(50))
+    assert 2 <= (table["verdict"] != "cannot tell").sum() <= 15  # 7.5 of the 150 are expected
 
 
 def test_means_equal_those_of_the_rows():
@@ -99,5 +110,5 @@ def test_only_runs_that_differ_in_seed_alone_are_averaged():
     runs[3] = replace(runs[3], about=runs[3].about.model_copy(update={"method": Method(tap="residual")}))
     [group] = seed_groups([Curves(run) for run in runs]).values()
     assert [curves.name for curves in group] == ["run 0", "run 1"]
-    values = findings(group)["value"].to_numpy().reshape(3, 4)
+    values = findings(group)["value"].to_numpy().reshape(3, 5)
     assert values[0] == pytest.approx(values[1:].mean(0))

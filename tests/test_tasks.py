@@ -33,10 +33,7 @@ def test_the_53_templates_have_the_known_numbers_of_problems():
 
 def test_the_papers_held_out_sets():
     one, two = held_out(ONE, 20), held_out(TWO, 5)
-    assert [sum(2 ** len(p.prompt.words) for p in problems) for problems in (one, two)] == [
-        450_560,
-        3_133_440,
-    ]
+    assert [sum(2 ** len(p.prompt.words) for p in problems) for problems in (one, two)] == [450_560, 3_133_440]
     assert held_out(ONE, 3) == [p for i, p in enumerate(one) if i % 20 < 3]
     assert {p.majority for p in two if p.template == "two_11"} == {1}
     # Published numbers are on these prompts, so no release and no version of numpy may change them.
@@ -58,19 +55,7 @@ def test_formulas_equal_pythons_fractions(text, largest):
 
 @pytest.mark.parametrize(
     "text",
-    [
-        "__import__('os')",
-        "a ** b",
-        "a.real",
-        "a if b else c",
-        "'a'",
-        "a; b",
-        "",
-        "3",
-        "True + a",
-        "a\0",
-        "1e999*a",
-    ],
+    ["__import__('os')", "a ** b", "a.real", "a if b else c", "'a'", "a; b", "", "3", "True + a", "a\0", "1e999*a"],
 )
 def test_a_formula_is_only_arithmetic(text):
     with pytest.raises(InputError, match="formula"):
@@ -136,8 +121,7 @@ def test_shipped_tasks_can_be_probed(path):
 def test_a_task_in_another_language(tmp_path):
     path = tmp_path / "suma.yaml"
     path.write_text(
-        "operator_words: [más, no]\ntemplates:\n- name: 1\n  formula: x × y\n  text: ¿{y} MÁS {x}, no?\n",
-        "utf-16",
+        "operator_words: [más, no]\ntemplates:\n- name: 1\n  formula: x × y\n  text: ¿{y} MÁS {x}, no?\n", "utf-16"
     )
     [problem] = held_out(load_task(path), 1)
     y, _, x, _ = problem.prompt.words

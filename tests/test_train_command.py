@@ -24,24 +24,16 @@ from tests.commands import ROOT, SMALL, run, train
 
 def settings(*overrides):
     with hydra.initialize_config_module("focality.configs", version_base="1.3"):
-        return Settings.model_validate(
-            OmegaConf.to_container(hydra.compose("train", list(overrides)), resolve=True)
-        )
+        return Settings.model_validate(OmegaConf.to_container(hydra.compose("train", list(overrides)), resolve=True))
 
 
 def test_the_default_is_the_papers_recipe():
     recipe = settings("curriculum=recovery")
     assert (recipe.model.name, recipe.optimizer.learning_rate) == ("facebook/opt-1.3b", 8e-4)
     assert (recipe.lora.rank, recipe.lora.alpha, recipe.lora.dropout) == (8, 32, 0.05)
-    assert [(stage.epochs, stage.batch_size) for stage in recipe.curriculum.stages] == [
-        (10, 16),
-        (20, 32),
-        (5, 16),
-    ]
+    assert [(stage.epochs, stage.batch_size) for stage in recipe.curriculum.stages] == [(10, 16), (20, 32), (5, 16)]
     assert [[len(part) for part in s.problems()] for s in selections_of(recipe)] == [[480, 480], [145, 145]]
-    samples = dict(
-        list(draw_samples(recipe, selections_of(recipe)).groupby("stage", observed=True)["prompt"])
-    )
+    samples = dict(list(draw_samples(recipe, selections_of(recipe)).groupby("stage", observed=True)["prompt"]))
     assert [len(prompts) for prompts in samples.values()] == [3500, 29000, 1750]
     assert set(samples["recovery"]) < set(samples["one"])
 
@@ -87,19 +79,13 @@ def test_the_tables(finished):
         assert table[["stage", "epoch", "step"]].drop_duplicates().to_numpy().tolist() == moments
         assert set(table.groupby(["epoch", "task"]).size()) == sizes
         assert table["epoch"].dtype == int and table["prompt"].dtype == "category"
-    assert found.samples.groupby("stage", observed=True).size().to_dict() == {
-        "one": 50,
-        "two": 70,
-        "recovery": 25,
-    }
+    assert found.samples.groupby("stage", observed=True).size().to_dict() == {"one": 50, "two": 70, "recovery": 25}
     assert (found.accuracy["correct"] == (found.accuracy["prediction"] == found.accuracy["answer"])).all()
     assert (found.about.versions["torch"], found.about.mask_token) == (torch.__version__, "</s>")
 
 
 def test_plain_peft_loads_a_stages_adapter_and_it_gives_the_stored_focality(finished, opt):
-    model = peft.PeftModel.from_pretrained(
-        AutoModelForCausalLM.from_pretrained(opt), finished / "adapters" / "two"
-    )
+    model = peft.PeftModel.from_pretrained(AutoModelForCausalLM.from_pretrained(opt), finished / "adapters" / "two")
     rows = load_run(finished).focality.query("template == 'two_1' and group == 'operator'")
     [game] = Probe(model, tiny.tokenizer())(rows["prompt"].unique())
     by_epoch = rows["value"].to_numpy().reshape(5, 3)
@@ -128,9 +114,7 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
     assert any(record.get("metric", {}).get("step_metric") == "epoch" for record in records)
     assert any("exit" in record for record in records)
     panels = [panel for section in workspace("entity", "project").sections for panel in section.panels]
-    keys = {
-        getattr(key, "name", key) for panel in panels for key in getattr(panel, "y", None) or panel.media_keys
-    }
+    keys = {getattr(key, "name", key) for panel in panels for key in getattr(panel, "y", None) or panel.media_keys}
     assert len(keys) == 2 + 2 * 3 * 6 + 1 + 5 + 3
     for key in keys:
         epochs = {row["epoch"] for row in rows if key in row or f"{key}.path" in row}
@@ -141,11 +125,7 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
     assert [row["accuracy/one"] for row in measured] == pytest.approx(
         found.accuracy.query("task == 'one'").groupby("epoch")["correct"].mean().tolist()
     )
-    late = (
-        found.focality.query("task == 'one' and layer == 3 and group == 'operand'")
-        .groupby("epoch")["value"]
-        .mean()
-    )
+    late = found.focality.query("task == 'one' and layer == 3 and group == 'operand'").groupby("epoch")["value"].mean()
     assert [row["focality/one/late/operand"] for row in measured] == pytest.approx(late.tolist())
 
 
@@ -182,13 +162,9 @@ def test_with_credentials_it_goes_online_survives_failures_and_writes_no_key(opt
     }
     assert (
         "W&B failed"
-        in train(
-            opt, folder, "curriculum=one", env=env, before=partial(_mock_wandb, tmp_path / "id")
-        ).succeeds()
+        in train(opt, folder, "curriculum=one", env=env, before=partial(_mock_wandb, tmp_path / "id")).succeeds()
     )
-    assert (
-        RunFolder(folder).is_finished() and (tmp_path / "id").read_text() == load_run(folder).about.wandb_id
-    )
+    assert RunFolder(folder).is_finished() and (tmp_path / "id").read_text() == load_run(folder).about.wandb_id
     assert [path for path in folder.rglob("*") if path.is_file() and key.encode() in path.read_bytes()] == []
 
 
@@ -208,12 +184,7 @@ def test_starting_from_an_adapter_learns_on_and_inherits_its_samples(finished, o
 def test_an_own_task_with_another_method(llama, tmp_path):
     method = "probe.score=log_odds", "probe.mask=zero"
     train(
-        llama,
-        tmp_path,
-        "curriculum=own",
-        "tasks.own.file=three",
-        "tasks.own.probe_templates=three_1",
-        *method,
+        llama, tmp_path, "curriculum=own", "tasks.own.file=three", "tasks.own.probe_templates=three_1", *method
     ).succeeds()
     table = load_run(tmp_path).focality
     assert table[["task", "layer", "tap", "score", "mask"]].drop_duplicates().to_numpy().tolist() == [
@@ -223,14 +194,13 @@ def test_an_own_task_with_another_method(llama, tmp_path):
 
 def test_a_sweep_gives_separate_folders_and_wandb_runs(opt, tmp_path):
     sweep = "curriculum=one,mixed", "seed=0,1", "wandb.mode=offline", "probe.tasks=[]"
+    assert (
+        "outputs/sweep-"
+        in run("train", "--multirun", *SMALL, f"model.name={opt}", *sweep[2:], "curriculum=one").succeeds()
+    )
     run("train", "--multirun", *SMALL, f"model.name={opt}", f"output_dir={tmp_path}", *sweep).succeeds()
     folders = sorted(path.parent for path in tmp_path.glob("*/*/run.json"))
-    assert [folder.name for folder in folders] == [
-        "0-one-seed0",
-        "1-one-seed1",
-        "2-mixed-seed0",
-        "3-mixed-seed1",
-    ]
+    assert [folder.name for folder in folders] == ["0-one-seed0", "1-one-seed1", "2-mixed-seed0", "3-mixed-seed1"]
     assert len({path.name for folder in folders for path in folder.glob("wandb/offline-run-*/*.wandb")}) == 4
     first, second = map(load_run, folders[:2])
     assert list(first.accuracy["prompt"]) == list(second.accuracy["prompt"])
@@ -284,6 +254,8 @@ def test_bad_files(opt, llama, finished, tmp_path):
     train(llama, tmp_path / "run", f"lora.start_from={finished / 'adapters' / 'one'}").fails_with(
         "trained on", "tiny-opt"
     )
+    start = f"lora.start_from={finished / 'checkpoints' / 'epoch_001.ckpt'}"
+    train(opt, tmp_path / "run", start, "lora.rank=4").fails_with("Add lora.rank=8")
     other = shutil.copytree(opt, tmp_path / "other", ignore=shutil.ignore_patterns("tokenizer*"))
     train(other, tmp_path / "run").fails_with("tokenizer")
     (other / "config.json").write_text('{"model_type": "bloom"}')
@@ -312,10 +284,7 @@ def test_a_long_run_names_the_quick_one_and_lack_of_memory_names_a_setting(opt, 
 @pytest.mark.parametrize("script", ["train.py", "analyze.py"])
 def test_help_imports_nothing_slow(script):
     result = subprocess.run(
-        [sys.executable, "-X", "importtime", ROOT / script, "--help"],
-        capture_output=True,
-        text=True,
-        check=True,
+        [sys.executable, "-X", "importtime", ROOT / script, "--help"], capture_output=True, text=True, check=True
     )
     assert "experiment=quick" in result.stdout or "--prompt" in result.stdout
     assert not {"torch", "pandas", "numpy"} & set(result.stderr.split())

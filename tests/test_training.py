@@ -48,11 +48,7 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
     plain = copy.deepcopy(model).eval()
     curriculum = Curriculum([stage("one", 17, 2, 8), stage("two", 20, 1, 16)], tiny.tokenizer("llama"))
     trainer = lightning.Trainer(
-        max_epochs=3,
-        reload_dataloaders_every_n_epochs=1,
-        accumulate_grad_batches=pieces,
-        logger=False,
-        **QUIET,
+        max_epochs=3, reload_dataloaders_every_n_epochs=1, accumulate_grad_batches=pieces, logger=False, **QUIET
     )
     trainer.fit(
         LoraModule(model.train(), 0.01, activation_checkpointing=recompute), curriculum
@@ -74,9 +70,7 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
 
 def batch():
     problems = held_out(load_task("one"), 1)
-    return Batch.of(
-        encode_examples(tiny.tokenizer(), [p.text for p in problems], [p.answer for p in problems])
-    )
+    return Batch.of(encode_examples(tiny.tokenizer(), [p.text for p in problems], [p.answer for p in problems]))
 
 
 def test_loras_dropout_is_on_in_training_whatever_the_mode():
@@ -95,9 +89,7 @@ def test_bfloat16_weights_train_under_autocast():
     model, losses = tiny.adapted(tiny.model("llama").bfloat16(), dropout=0), []
     curriculum = Curriculum([stage("one", 8, 6, 8)], tiny.tokenizer())
     first = plain_loss(copy.deepcopy(model).float().eval(), curriculum.examples[0]).item()
-    note = lightning.pytorch.callbacks.LambdaCallback(
-        on_before_backward=lambda _, __, loss: losses.append(loss.item())
-    )
+    note = lightning.pytorch.callbacks.LambdaCallback(on_before_backward=lambda _, __, loss: losses.append(loss.item()))
     lightning.Trainer(max_epochs=6, precision="bf16-mixed", callbacks=[note], logger=False, **QUIET).fit(
         LoraModule(model, 0.01), curriculum
     )
@@ -129,36 +121,24 @@ def test_the_callback_in_a_users_own_project(tmp_path):
     for callbacks in [], [callback]:
         modules.append(TheirModule())
         logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
-        lightning.Trainer(
-            max_epochs=2, precision="bf16-mixed", callbacks=callbacks, logger=logger, **QUIET
-        ).fit(modules[-1])
+        lightning.Trainer(max_epochs=2, precision="bf16-mixed", callbacks=callbacks, logger=logger, **QUIET).fit(
+            modules[-1]
+        )
     torch.testing.assert_close(modules[0].state_dict(), modules[1].state_dict(), rtol=0, atol=0)
 
     logged, table = pd.read_csv(f"{logger.log_dir}/metrics.csv"), callback.tables.focality
-    assert list(zip(logged["epoch"], logged["step"], strict=True)) == [
-        (0, 0),
-        (0.75, 3),
-        (1, 4),
-        (1.5, 6),
-        (2, 8),
-    ]
+    assert list(zip(logged["epoch"], logged["step"], strict=True)) == [(0, 0), (0.75, 3), (1, 4), (1.5, 6), (2, 8)]
     games = Probe(modules[1].network, tiny.tokenizer())([problem.prompt for problem in prompts[1:]])
     expected = np.mean([game.focality_by_order()[2, -3:].mean() for game in games])
     assert logged["focality/one/late/high_order"].iloc[-1] == pytest.approx(expected, abs=1e-4)
     stored = table.query("epoch == 2 and task == 'one' and layer == 3 and group == 'operand'")["value"]
-    assert stored.tolist() == pytest.approx(
-        [game.focality_by_type()["operand"][2] for game in games], abs=1e-4
-    )
+    assert stored.tolist() == pytest.approx([game.focality_by_type()["operand"][2] for game in games], abs=1e-4)
     assert "focality/one/early/operand" not in logged  # GPT-J's first layer has seen no attention
     assert logged["accuracy/one"].iloc[-1] == callback.tables.accuracy.query("epoch == 2")["correct"].mean()
 
 
 def test_the_library_needs_neither_hydra_nor_wandb():
     code = "import sys; sys.modules.update(hydra=None, omegaconf=None, wandb=None); from focality import *; print(*sorted(dir()))"
-    names = subprocess.run(
-        [sys.executable, "-c", code], capture_output=True, text=True, check=True
-    ).stdout.split()
-    public = (
-        "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
-    )
+    names = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
     assert [name for name in names if name[0] != "_"] == [*public.split(), "load_run", "load_task", "sys"]

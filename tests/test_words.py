@@ -21,11 +21,7 @@ from tests import tiny
         ("5-3 or 4x2 or 9 – 1", "5 - 3 or 4 x 2 or 9 – 1", "n*ncn*ncn*n"),
         ("twenty-one, a 3-digit sum – GPT-2's 2nd", "twenty-one a 3-digit sum GPT-2's 2nd", "ccc*cc"),
         ("1,2 and 1,2345.", "1 2 and 1 2345", "nncnn"),
-        (
-            unicodedata.normalize("NFD", "Combien coûte ça divided by 7"),
-            "Combien coûte ça divided by 7",
-            "ccc*cn",
-        ),
+        (unicodedata.normalize("NFD", "Combien coûte ça divided by 7"), "Combien coûte ça divided by 7", "ccc*cn"),
         ("कितना है ४", "कितना है ४", "ccn"),
     ],
 )
@@ -72,23 +68,15 @@ def test_llamas_lone_space_belongs_to_the_next_word_and_the_last_one_to_none():
     assert tokenizer.convert_ids_to_tokens(ids) == pieces
     assert owners == [-1, 0, 1, 2, 2, 2, 3, 4, 4, -1, 5, 6, -1]
     [example] = encode_examples(tokenizer, ["What is 15 plus 2? Answer is"], [17])
-    assert (example.prompt, tokenizer.convert_ids_to_tokens(example.answer)) == (
-        ids[:-1],
-        ["▁", "1", "7", "</s>"],
-    )
+    assert (example.prompt, tokenizer.convert_ids_to_tokens(example.answer)) == (ids[:-1], ["▁", "1", "7", "</s>"])
 
 
 def test_opt_has_one_start_token_though_it_is_also_the_mask_and_the_end():
     tokenizer = tiny.tokenizer()
-    [(ids, owners)] = encode_prompts(
-        tokenizer, [Prompt.parse("[[What is|fixed]] [[5 plus 2|operand]]? Answer")]
-    )
+    [(ids, owners)] = encode_prompts(tokenizer, [Prompt.parse("[[What is|fixed]] [[5 plus 2|operand]]? Answer")])
     assert (ids[0], ids.count(2), mask_token(tokenizer, None)) == (2, 1, 2)
     assert owners == [-1, -1, -1, 0, 0, 0, -1, 1]
-    assert encode_examples(tokenizer, ["What is"], [5])[0].answer == [
-        tokenizer.convert_tokens_to_ids("Ġ5"),
-        2,
-    ]
+    assert encode_examples(tokenizer, ["What is"], [5])[0].answer == [tokenizer.convert_tokens_to_ids("Ġ5"), 2]
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,7 @@ CONFIGS = {
     "gptj": lambda: hf.GPTJConfig(**_SHAPE, **_WIDTH, rotary_dim=4, resid_pdrop=0.1),
     "gpt2": lambda: hf.GPT2Config(**_SHAPE, **_WIDTH),
     "neox": lambda: hf.GPTNeoXConfig(**_SHAPE, **_WIDTH, intermediate_size=48, hidden_dropout=0.1),
-    "neox-serial": lambda: hf.GPTNeoXConfig(
-        **_SHAPE, **_WIDTH, intermediate_size=48, use_parallel_residual=False
-    ),
+    "neox-serial": lambda: hf.GPTNeoXConfig(**_SHAPE, **_WIDTH, intermediate_size=48, use_parallel_residual=False),
     "llama": lambda: hf.LlamaConfig(**_GATED),
     "qwen2": lambda: hf.Qwen2Config(**_GATED),
 }
@@ -35,17 +33,9 @@ def tokenizer(kind="opt"):
     if kind == "llama":  # a lone ▁ before each number, which is split into digits
         special, start, names = ["<unk>", "<s>", "</s>"], ("<s>", 1), {"unk_token": "<unk>"}
         splits = [pre_tokenizers.Metaspace(), pre_tokenizers.Digits(True), pre_tokenizers.Punctuation()]
-        backend.pre_tokenizer, backend.decoder, alphabet = (
-            pre_tokenizers.Sequence(splits),
-            decoders.Metaspace(),
-            [],
-        )
+        backend.pre_tokenizer, backend.decoder, alphabet = (pre_tokenizers.Sequence(splits), decoders.Metaspace(), [])
     else:  # the start, end and mask tokens are all id 2
-        special, start, names = (
-            ["<s>", "<pad>", "</s>"],
-            ("</s>", 2),
-            {"unk_token": "</s>", "pad_token": "<pad>"},
-        )
+        special, start, names = (["<s>", "<pad>", "</s>"], ("</s>", 2), {"unk_token": "</s>", "pad_token": "<pad>"})
         backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(False), decoders.ByteLevel()
         alphabet = pre_tokenizers.ByteLevel.alphabet()
     trainer = trainers.BpeTrainer(

@@ -44,15 +44,11 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
             done += amount
             if (now := time.monotonic()) - shown >= LOG_INTERVAL and done < total:
                 shown = now
-                console.print(
-                    f"{label}: {done / total:.0%}, {duration((now - start) * (total / done - 1))} left"
-                )
+                console.print(f"{label}: {done / total:.0%}, {duration((now - start) * (total / done - 1))} left")
 
         yield advance
 
 
 def is_first_process() -> bool:
     """The one that speaks and writes, by the variables that Lightning, torchrun and SLURM set."""
-    return not any(
-        os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
-    )
+    return not any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))

@@ -28,9 +28,7 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     runs = {target: replace(load_run(target), name=name) for target, name in names.items() if _is_run(target)}
     # A run's tables answer a request unless it asks for another method or other prompts.
     stored = {
-        t: run
-        for t, run in runs.items()
-        if request.method(run.about) == run.about.method and not request.prompts
+        t: run for t, run in runs.items() if request.method(run.about) == run.about.method and not request.prompts
     }
     if len(stored) == len(names) and not (request.prompt or request.sensitivity or request.noise):
         return Report([Curves(_narrowed(run, request)) for run in stored.values()])
@@ -43,9 +41,7 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
             subjects[target] = Subject.of(target, name, request.base_model)
         elif target not in stored or request.prompt or request.sensitivity or request.noise:
             subjects[target] = Subject.of_run(runs[target], RunFolder(target), request.base_model)
-    return _measure(
-        {target: runs.get(target) or subjects[target] for target in names}, stored, subjects, request
-    )
+    return _measure({target: runs.get(target) or subjects[target] for target in names}, stored, subjects, request)
 
 
 def _measure(
@@ -72,14 +68,12 @@ def _measure(
         if request.sensitivity or not (target in stored or only_prompts)
     }
     noise = [measurer.noise(subject, probed, method) for subject in subjects.values() if request.noise]
-    if not measurer.run():
+    if not measurer.work():
         return None
 
     checks = {"noise": pd.concat([read() for read in noise])} if noise else {}
     if request.sensitivity:
-        checks["sensitivity"] = sensitivity(
-            {m: [Curves(read(m)) for read in measured.values()] for m in methods}
-        )
+        checks["sensitivity"] = sensitivity({m: [Curves(read(m)) for read in measured.values()] for m in methods})
     runs = [
         _narrowed(stored[t], request) if t in stored else measured[t](method)
         for t in targets
@@ -98,8 +92,7 @@ def _names(targets: Sequence[str]) -> dict[str, str]:
     paths = {target: Path(target).expanduser().resolve() for target in targets}
     paths = {target: path for path, target in {path: target for target, path in paths.items()}.items()}
     parts = {
-        t: [part for part in p.parts[1:] if part not in ("checkpoints", "adapters")] or [t]
-        for t, p in paths.items()
+        t: [part for part in p.parts[1:] if part not in ("checkpoints", "adapters")] or [t] for t, p in paths.items()
     }
     names = {}
     for target, mine in parts.items():
@@ -110,9 +103,7 @@ def _names(targets: Sequence[str]) -> dict[str, str]:
     return names if len(set(names.values())) == len(names) else {target: target for target in names}
 
 
-def _untrained(
-    problems: tuple[list[Problem], list[Problem]], samples: list[pd.DataFrame]
-) -> list[list[Problem]]:
+def _untrained(problems: tuple[list[Problem], list[Problem]], samples: list[pd.DataFrame]) -> list[list[Problem]]:
     trained = {prompt for table in samples for prompt in table["prompt"]}
     answered, probed = ([problem for problem in part if problem.text not in trained] for part in problems)
     if not answered:
@@ -128,9 +119,7 @@ def _narrowed(run: Run, request: Request) -> Run:
     answered, probed = ({problem.text for problem in part} for part in request.problems(run.about))
     narrowed = run.on_prompts(answered, probed)
     if narrowed.accuracy.empty:
-        raise InputError(
-            f"The run {run.name} has none of these prompts. To measure them, give one of its checkpoints."
-        )
+        raise InputError(f"The run {run.name} has none of these prompts. To measure them, give one of its checkpoints.")
     if lacking := len(probed) - narrowed.controls["prompt"].nunique():
         console.print(
             f"{run.name} did not probe {lacking} of these prompts. To measure them, give one of its checkpoints."

@@ -39,9 +39,7 @@ class Request:
 
     @property
     def chooses_prompts(self) -> bool:
-        return bool(
-            self.tasks or self.templates or self.count is not None or self.accuracy_count or self.prompts
-        )
+        return bool(self.tasks or self.templates or self.count is not None or self.accuracy_count or self.prompts)
 
     def method(self, about: About | None) -> Method:
         stored = about.method if about else Method()
@@ -54,9 +52,7 @@ class Request:
         else:
             defaults = yaml.safe_load((SHIPPED.parent / "train.yaml").read_bytes())["tasks"]
             known = {name: _whole(name, task["held_out"]) for name, task in defaults.items()}
-        chosen = [known.get(task) or _whole(task, 5) for task in dict.fromkeys(self.tasks)] or list(
-            known.values()
-        )
+        chosen = [known.get(task) or _whole(task, 5) for task in dict.fromkeys(self.tasks)] or list(known.values())
         if len({selection.task.name for selection in chosen}) < len(chosen):
             raise InputError("Two tasks have the same name.")
         return chosen
@@ -69,9 +65,7 @@ class Request:
         """Those to answer and those to probe."""
         if self.prompts:
             if self.templates or self.count is not None or self.accuracy_count:
-                raise InputError(
-                    "--prompts takes the whole file; it does not go with --templates or a count."
-                )
+                raise InputError("--prompts takes the whole file; it does not go with --templates or a count.")
             problems = read_prompts(self.prompts, self.operator_words(about))
             return problems, problems
         selections = self._selections(about)
@@ -87,9 +81,7 @@ class Request:
             task = task.model_copy(update={"templates": templates})
         answered = self.accuracy_count or self.count or selection.held_out
         probed = min(selection.probe_prompts, answered) if self.count is None else self.count
-        return Selection(
-            task=task, held_out=max(answered, probed), probe_prompts=probed, probe_templates=patterns
-        )
+        return Selection(task=task, held_out=max(answered, probed), probe_prompts=probed, probe_templates=patterns)
 
 
 def _whole(task: str, count: int) -> Selection:

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from focality.errors import InputError, blaming
+from focality.errors import InputError
 from focality.models.adapters import Adapter
 from focality.models.loading import ModelSource
 from focality.runs.about import About
@@ -49,9 +49,7 @@ class Subject:
             return cls(name, [Weights(name, ModelSource(target))], samples_table({}))
         saved = Checkpoint.read(path)
         about, adapter = saved.about, saved.adapter
-        base, revision = (
-            (about.model, about.revision) if about else (adapter.base, adapter.config.get("revision"))
-        )
+        base, revision = (about.model, about.revision) if about else (adapter.base, adapter.config.get("revision"))
         source = _base(target, base, revision, base_model)
         return cls(name, [Weights(name, source, adapter, saved.moment)], saved.samples, about)
 
@@ -59,22 +57,22 @@ class Subject:
     def of_run(cls, run: Run, folder: RunFolder, base_model: str | None = None) -> Self:
         """The run before training, after each stage, and where it has got to."""
         about, last = run.about, folder.last_checkpoint()
-        source, start = (
-            _base(str(folder.path), about.model, about.revision, base_model),
-            about.settings["lora"]["start_from"],
-        )
+        source = _base(str(folder.path), about.model, about.revision, base_model)
+        start = about.settings["lora"]["start_from"]
         paths = [path for stage in about.stages if (path := folder.checkpoint(stage.end)).exists()]
         saved = map(Checkpoint.read, dict.fromkeys([*paths, *filter(None, [last])]))
         first = Checkpoint.read(Path(start)).adapter if start else None
         weights = [Weights(f"{run.name}, epoch 0", source, first, Moment(about.stages[0].name))]
-        weights += [
-            Weights(f"{run.name}, epoch {c.moment.epoch}", source, c.adapter, c.moment) for c in saved
-        ]
+        weights += [Weights(f"{run.name}, epoch {c.moment.epoch}", source, c.adapter, c.moment) for c in saved]
         return cls(run.name, weights, run.samples, about)
 
 
 def _base(target: str, name: str, revision: str | None, instead: str | None) -> ModelSource:
-    if instead:
-        return ModelSource(instead)
-    with blaming(f"Cannot find the base model of {target} (--base-model says where it is)", InputError):
+    try:
         return ModelSource(name, revision)
+    except InputError as error:
+        if instead:  # only for a model that cannot be found, since an adapter fits many that are not its own
+            return ModelSource(instead)
+        raise InputError(
+            f"Cannot load the base model of {target} (if it has moved, use --base-model): {error}"
+        ) from error

@@ -7,9 +7,7 @@ import typer
 
 from focality.cli.failing import as_command
 
-OUT_OF_MEMORY = (
-    "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
-)
+OUT_OF_MEMORY = "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 
 
@@ -25,16 +23,10 @@ def command(
     out: Annotated[Path | None, _option("Where to write; by default a new folder in outputs/.")] = None,
     prompt: Annotated[list[str] | None, _option("A text to look at closely. Repeat it for several.")] = None,
     layer: Annotated[int | None, _option("The layer for --prompt; by default the last.", min=1)] = None,
-    prompts: Annotated[
-        Path | None, _option("A .txt, .csv or .jsonl file to use instead of the tasks.")
-    ] = None,
-    tasks: Annotated[
-        list[str] | None, _option("one, two, three, stories or YAML files, with commas.")
-    ] = None,
+    prompts: Annotated[Path | None, _option("A .txt, .csv or .jsonl file to use instead of the tasks.")] = None,
+    tasks: Annotated[list[str] | None, _option("one, two, three, stories or YAML files, with commas.")] = None,
     templates: Annotated[list[str] | None, _option("Names or patterns, with commas: 'add_1,*_5'.")] = None,
-    count: Annotated[
-        int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)
-    ] = None,
+    count: Annotated[int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)] = None,
     accuracy_count: Annotated[int | None, _option("Another number of them for accuracy.", min=1)] = None,
     tap: Annotated[str | None, _option("mlp_input, attention_input or residual.")] = None,
     score: Annotated[str | None, _option("cosine, projection or log_odds.")] = None,
@@ -46,12 +38,8 @@ def command(
     base_model: Annotated[str | None, _option("Where an adapter's base model is, if it has moved.")] = None,
     accelerator: Literal["auto", "cpu", "cuda"] = "auto",
     devices: Annotated[int, _option("Processes that share the work.", min=1)] = 1,
-    arithmetic: Annotated[
-        Literal["float32", "split", "float64"], _option("See docs/performance.md.")
-    ] = "float32",
-    cache: Annotated[
-        Path | None, _option("Where results are kept for reuse.", envvar="FOCALITY_CACHE")
-    ] = None,
+    arithmetic: Annotated[Literal["float32", "split", "float64"], _option("See docs/performance.md.")] = "float32",
+    cache: Annotated[Path | None, _option("Where results are kept for reuse.", envvar="FOCALITY_CACHE")] = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Log the tables and figures to W&B too.")] = False,
     wandb_project: str = "focality",
 ) -> None:
@@ -61,7 +49,7 @@ def command(
     method of the first run or checkpoint among the targets, or else with the paper's.
     """
     with as_command(OUT_OF_MEMORY):
-        from focality.analysis import output
+        from focality.analysis import printing, saving
         from focality.analysis.analyze import analyze
         from focality.analysis.request import Request
         from focality.terminal import console
@@ -85,12 +73,12 @@ def command(
             arithmetic=arithmetic,
             cache=cache,
         )
-        folder = output.writable(out)
+        folder = saving.writable(out)
         if report := analyze(targets, request):
-            output.show(report)
-            output.write(report, folder)
+            printing.show(report)
+            saving.write(report, folder)
             if wandb:
-                output.track(report, folder, wandb_project)
+                saving.track(report, folder, wandb_project)
             console.print(f"The report is {folder / 'report.html'}")
 
 

@@ -25,9 +25,7 @@ def command(
         with blaming("W&B did not save the workspace", Exception):
             if not wandb.login(prompt=False):
                 raise InputError("you are not logged in. Run `wandb login`.")
-            typer.echo(
-                workspace(entity or str(wandb.Api().default_entity), project, tasks.split(",")).save().url
-            )
+            typer.echo(workspace(entity or str(wandb.Api().default_entity), project, tasks.split(",")).save().url)
 
 
 def main() -> None:

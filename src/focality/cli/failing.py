@@ -15,8 +15,8 @@ from focality.errors import InputError, describe
 @contextmanager
 def as_command(when_out_of_memory: str) -> Iterator[None]:
     _quieten_libraries()
-    # Lightning would wait for the end of a step or a probe. Files are written whole, so there is no need.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # a SLURM launcher has its own plans for it
+        signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         yield
     except InputError as error:
@@ -25,13 +25,9 @@ def as_command(when_out_of_memory: str) -> Iterator[None]:
         sys.exit(128 + signal.SIGINT)
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        sys.exit(
-            f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}"
-        )
+        sys.exit(f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}")
     except (MemoryError, RuntimeError) as error:
-        if isinstance(error, MemoryError) or any(
-            s in str(error) for s in ("out of memory", "can't allocate memory")
-        ):
+        if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "can't allocate memory")):
             sys.exit(f"Error: out of memory. {when_out_of_memory}")
         raise
 
@@ -43,9 +39,5 @@ def _quieten_libraries() -> None:
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     logging.disable(logging.INFO)
-    for notice in (
-        r"Found \d+ module\(s\) in eval mode",
-        ".*LeafSpec.*",
-        "Your `IterableDataset` has `__len__`",
-    ):
+    for notice in (r"Found \d+ module\(s\) in eval mode", ".*LeafSpec.*", "Your `IterableDataset` has `__len__`"):
         warnings.filterwarnings("ignore", notice)

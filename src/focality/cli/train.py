@@ -15,11 +15,13 @@ from pydantic import ValidationError
 
 from focality.cli.failing import as_command
 from focality.errors import InputError, blaming, describe
+from focality.runs.dotted import flatten, is_under
 
 OUT_OF_MEMORY = (
     "In training, raise trainer.accumulate_grad_batches or set trainer.activation_checkpointing=true. "
     "In the probe, lower tasks.NAME.probe_prompts. In loading, choose a smaller model."
 )
+OmegaConf.register_new_resolver("focality.or", lambda value, default: value or default)
 
 
 def main() -> None:
@@ -36,15 +38,22 @@ def main() -> None:
 
 
 @hydra.main("pkg://focality.configs", "train", version_base="1.3")
-@as_command(OUT_OF_MEMORY)  # again, since a launcher may run this in another process
 def _run(config: DictConfig) -> None:
-    from focality.training.settings import Settings, flatten, is_under
+    try:
+        with as_command(OUT_OF_MEMORY):  # again, since a launcher may run a job in another process
+            _job(config)
+    except SystemExit as stop:
+        if isinstance(stop.code, str) and HydraConfig.get().mode == RunMode.MULTIRUN:
+            raise InputError(stop.code.removeprefix("Error: ")) from None  # Hydra then runs the other jobs
+        raise
+
+
+def _job(config: DictConfig) -> None:
+    from focality.training.settings import Settings
 
     job = HydraConfig.get()
     with blaming("Bad settings", ValidationError):
-        settings = Settings.model_validate(
-            OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
-        )
+        settings = Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
     from focality.runs.folder import RunFolder
     from focality.training.running import resume, train
@@ -61,13 +70,9 @@ def _run(config: DictConfig) -> None:
     given = flatten(settings.model_dump())
     if settings.resume:
         # Defaults may differ from the stored settings. Only what the command line brought in counts.
-        named = tuple(
-            o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task))
-        )
+        named = tuple(o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task)))
         defaults = flatten(Settings.model_validate(_defaults()).model_dump())
-        resume(
-            settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)}
-        )
+        resume(settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)})
     elif settings.requeue and settings.output_dir and RunFolder(settings.output_dir).exists():
         resume(settings.output_dir, given)
     else:

@@ -81,7 +81,7 @@ hydra:
   run:
     dir: .
   sweep:
-    dir: ${oc.select:output_dir,outputs}/sweep-${now:%Y%m%d-%H%M%S}
+    dir: ${focality.or:${output_dir},outputs}/sweep-${now:%Y%m%d-%H%M%S}
   help:
     template: |
       Fine-tune a language model on arithmetic, and measure its accuracy and focality every epoch.

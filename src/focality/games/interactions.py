@@ -102,9 +102,7 @@ class Interactions:
         """[layers, 2**n]: the Shapley-Taylor index of this order, which is 0 for larger sets."""
         return transforms.shapley_taylor(self.effects, order)
 
-    def to_shapiq(
-        self, layer: int | None = None, index: str = "Moebius", order: int = 2
-    ) -> "shapiq.InteractionValues":
+    def to_shapiq(self, layer: int | None = None, index: str = "Moebius", order: int = 2) -> "shapiq.InteractionValues":
         """One layer as shapiq's InteractionValues. `order` applies to the indices SII and STII."""
         import shapiq
 

@@ -39,9 +39,7 @@ class Adapter:
     def write(self, folder: Path) -> None:
         """As a folder that plain PEFT loads."""
         folder.mkdir()
-        (folder / "adapter_config.json").write_text(
-            json.dumps(self.config | {"inference_mode": True}, indent=2)
-        )
+        (folder / "adapter_config.json").write_text(json.dumps(self.config | {"inference_mode": True}, indent=2))
         (folder / "adapter_model.safetensors").write_bytes(save(self.weights, {"format": "pt"}))
 
     @property
@@ -50,23 +48,17 @@ class Adapter:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(
-            json.dumps(self.config, sort_keys=True).encode() + save(self.weights)
-        ).hexdigest()
+        return hashlib.sha256(json.dumps(self.config, sort_keys=True).encode() + save(self.weights)).hexdigest()
 
     def require_base(self, name: str) -> None:
         """Owners and folders differ between copies of one model, so only the last part is compared."""
         if self.base and Path(self.base).name.lower() != Path(name).name.lower():
-            raise InputError(
-                f"The adapter was trained on {self.base}, not {name}. Set model.name={self.base}."
-            )
+            raise InputError(f"The adapter was trained on {self.base}, not {name}. Set model.name={self.base}.")
 
     def attach(self, model: Any, revision: str | None = None) -> Any:
         """The model with this adapter, which is trainable. Every weight must find its place."""
         if self.config.get("peft_type") != "LORA" or self.config.get("megatron_config"):  # it names an import
-            raise InputError(
-                f"Only plain LoRA adapters can be loaded, and this is {self.config.get('peft_type')}."
-            )
+            raise InputError(f"Only plain LoRA adapters can be loaded, and this is {self.config.get('peft_type')}.")
         misfit = f"The adapter does not fit {model.name_or_path}"
         fields = self.config | {"inference_mode": False, "base_model_name_or_path": None}
         with blaming(misfit, ValueError, TypeError):
@@ -80,12 +72,7 @@ class Adapter:
 
 
 def with_lora(
-    model: Any,
-    rank: int,
-    alpha: float,
-    dropout: float,
-    targets: list[str] | None = None,
-    revision: str | None = None,
+    model: Any, rank: int, alpha: float, dropout: float, targets: list[str] | None = None, revision: str | None = None
 ) -> Any:
     """The model with a new adapter in float32, by default on the attention's query and value."""
     config = peft.LoraConfig(

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from focality.models import tree
+from focality.models.families import require_length
 from focality.models.kernels import Memory, full_precision
 from focality.models.packed import PackedModel
 from focality.models.team import Team
@@ -26,25 +27,35 @@ def greedy_answers(
     if not texts:
         return []
     team, packed = team or Team(), PackedModel(model)
-    rows = tree.padded([example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))])
-    order = tree.tree_order(rows)
+    rows, order = _sorted_rows(tokenizer, texts)
     node_bytes = 2 * 4 * len(packed.blocks) * packed.config.hidden_size
     limit = max(256, min(MAX_NODES, MEMORY_BYTES // node_bytes))
-    parts = team.share(tree.divide_rows(tree.new_nodes(rows[order]).sum(1) + MAX_ANSWER_TOKENS, limit))
+    parts = team.share(tree.divide_rows(tree.new_nodes(rows).sum(1) + MAX_ANSWER_TOKENS, limit))
     answers: dict[int, str] = {}
     with full_precision(packed.device), progress(label, len(parts)) as advance:
         for part in parts:
-            answers |= zip(order[part].tolist(), _continue(packed, tokenizer, rows[order[part]]), strict=True)
+            answers |= zip(order[part].tolist(), _continue(packed, tokenizer, rows[part]), strict=True)
             advance(1)
     answers = team.merge(answers)
     return [answers[i] for i in range(len(texts))]
 
 
+def answer_nodes(config: Any, tokenizer: Any, texts: Sequence[str]) -> int:
+    """About how many nodes it takes to answer these texts."""
+    rows, _ = _sorted_rows(tokenizer, texts)
+    require_length(config, rows.shape[1])
+    return int(tree.new_nodes(rows).sum()) + len(texts) * MAX_ANSWER_TOKENS // 2
+
+
+def _sorted_rows(tokenizer: Any, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+    rows = tree.padded([example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))])
+    order = tree.tree_order(rows)
+    return rows[order], order
+
+
 def _continue(packed: PackedModel, tokenizer: Any, rows: np.ndarray) -> list[str]:
     """The prompts run pack by pack, and then all that are unfinished take each step together."""
-    packs = [
-        tree.Pack.of(rows[part]) for part in tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)
-    ]
+    packs = [tree.Pack.of(rows[part]) for part in tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)]
     memory = Memory(sum(len(pack.tokens) for pack in packs) + MAX_ANSWER_TOKENS * len(rows))
     states, prompts = [], []
     for pack in packs:

@@ -1,8 +1,9 @@
 """The arithmetic of the packed forward pass: as accurate as float32, whatever dtype the weights have."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -76,6 +77,21 @@ def tanh_gelu(x: Tensor) -> Tensor:
     # (1 + tanh(u)) / 2 is sigmoid(2u), and a CPU's sigmoid is several times faster than its tanh.
     k = 2 * math.sqrt(2 / math.pi)
     return torch.addcmul(x.new_tensor(k), x, x, value=0.044715 * k).mul_(x).sigmoid_().mul_(x)
+
+
+def replacement(module: Any, linear: Callable[..., Tensor], dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
+    """A leaf module's own function, in our dtype or faster. Any other module runs as it is."""
+    match type(module).__name__:
+        case "Linear" if type(module) is torch.nn.Linear:
+            return partial(linear, weight=module.weight, bias=module.bias)
+        case "Conv1D":
+            return lambda x: linear(x, module.weight.T, module.bias)
+        case "NewGELUActivation":
+            return tanh_gelu
+        case "LlamaRMSNorm" | "Qwen2RMSNorm":
+            weight = module.weight.to(dtype)
+            return lambda x: functional.rms_norm(x, weight.shape, weight, module.variance_epsilon)
+    return None
 
 
 class Memory:

@@ -61,17 +61,13 @@ class ModelSource:
         """How many weights each token is multiplied by, embeddings aside."""
         with torch.device("meta"):
             model = AutoModelForCausalLM.from_config(copy.deepcopy(self.config))
-        return sum(
-            w.numel() for w in model.base_model.get_submodule(family_of(self.config).blocks).parameters()
-        )
+        return sum(w.numel() for w in model.base_model.get_submodule(family_of(self.config).blocks).parameters())
 
     def load(self, *, float32: bool = False) -> Any:
         """The model on the CPU, in the dtype of its files, or widened to float32."""
         config = copy.deepcopy(self.config)
         config.dtype = None  # it can name a narrower dtype than the files have
-        with blaming(
-            f"Cannot load the weights of {self.name}", OSError, RuntimeError, ValueError, SafetensorError
-        ):
+        with blaming(f"Cannot load the weights of {self.name}", OSError, RuntimeError, ValueError, SafetensorError):
             model, found = AutoModelForCausalLM.from_pretrained(
                 self.name,
                 config=config,
@@ -96,6 +92,4 @@ def _hub_errors(name: str) -> Iterator[None]:
         raise InputError(f"There is no file or folder {name}, and it is not a model id.") from error
     except OSError as error:
         reason = describe(error.__cause__ or error).split(". ")[0]
-        raise InputError(
-            f"{name} is not a folder, nor a model that the hub will serve ({reason})."
-        ) from error
+        raise InputError(f"{name} is not a folder, nor a model that the hub will serve ({reason}).") from error

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 from transformers import AttentionInterface, PreTrainedModel
 
@@ -27,9 +26,7 @@ def language_model(model: nn.Module) -> Any:
     for module in model.modules():
         adapter = getattr(module, "active_peft_config", None)
         if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
-            raise InputError(
-                "Adapters that add or look for tokens, such as prompt tuning, are not supported."
-            )
+            raise InputError("Adapters that add or look for tokens, such as prompt tuning, are not supported.")
         if isinstance(module, PreTrainedModel):
             family_of(module.config)
             return module
@@ -56,9 +53,7 @@ class PackedModel:
         if len({weight.device for weight in weights}) > 1 or getattr(original, "is_quantized", False):
             raise InputError("The model must be on one device and not quantized.")
         self.device = weights[0].device
-        self.dtype = (
-            torch.float64 if arithmetic == "float64" or weights[0].dtype == torch.float64 else torch.float32
-        )
+        self.dtype = torch.float64 if arithmetic == "float64" or weights[0].dtype == torch.float64 else torch.float32
         self._linear = kernels.split_linear if arithmetic == "split" else kernels.widening_linear
         self.config = copy.deepcopy(original.config)
         self.config._attn_implementation = "focality_tree"
@@ -72,9 +67,7 @@ class PackedModel:
 
     def _twin(self, module: Any) -> Any:
         twin = object.__new__(type(module))
-        state = {
-            key: copy.copy(value) if isinstance(value, dict) else value for key, value in vars(module).items()
-        }
+        state = {key: copy.copy(value) if isinstance(value, dict) else value for key, value in vars(module).items()}
         for bound_to_the_original in ("forward", "_compiled_call_impl"):
             state.pop(bound_to_the_original, None)
         state["_modules"] = {k: m if m is None else self._twin(m) for k, m in module._modules.items()}
@@ -82,31 +75,14 @@ class PackedModel:
             state["config"] = self.config
         if "cast_input_dtype_enabled" in state:  # PEFT would round its input to a 16-bit adapter's dtype
             state["cast_input_dtype_enabled"] = False
-        if kernel := self._kernel(module):
+        if kernel := kernels.replacement(module, self._linear, self.dtype):
             state["forward"] = kernel
         elif not isinstance(module, nn.Embedding):  # norms and the like, small enough to copy
-            state["_parameters"] = {
-                k: p if p is None else p.to(self.dtype) for k, p in module._parameters.items()
-            }
+            state["_parameters"] = {k: p if p is None else p.to(self.dtype) for k, p in module._parameters.items()}
         vars(twin).update(state)
         if isinstance(module, nn.Embedding):
             twin.register_forward_hook(partial(_widen_output, self.dtype), prepend=True)
         return twin
-
-    def _kernel(self, module: Any) -> Callable[[Tensor], Tensor] | None:
-        """A replacement for a leaf module's forward: the same function, in our dtype or faster."""
-        linear, dtype = self._linear, self.dtype
-        match type(module).__name__:
-            case "Linear" if type(module) is nn.Linear:
-                return partial(linear, weight=module.weight, bias=module.bias)
-            case "Conv1D":
-                return lambda x: linear(x, module.weight.T, module.bias)
-            case "NewGELUActivation":
-                return kernels.tanh_gelu
-            case "LlamaRMSNorm" | "Qwen2RMSNorm":
-                weight = module.weight.to(dtype)
-                return lambda x: functional.rms_norm(x, weight.shape, weight, module.variance_epsilon)
-        return None
 
     @property
     def pack_size(self) -> int:

@@ -8,9 +8,7 @@ from typing import Self, TypeVar
 from torch import distributed
 
 T = TypeVar("T")
-PATIENCE = timedelta(
-    hours=6
-)  # for each other: on a CPU, shares of a probe can end more than 30 minutes apart
+PATIENCE = timedelta(hours=6)  # for each other: on a CPU, shares of a probe can end more than 30 minutes apart
 
 
 @dataclass(frozen=True)
@@ -22,11 +20,7 @@ class Team:
 
     @classmethod
     def everyone(cls) -> Self:
-        return (
-            cls(distributed.get_rank(), distributed.get_world_size())
-            if distributed.is_initialized()
-            else cls()
-        )
+        return cls(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else cls()
 
     def share(self, items: Sequence[T]) -> Sequence[T]:
         """This process's items. None is repeated to even out the shares."""

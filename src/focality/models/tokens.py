@@ -29,9 +29,7 @@ def require_offsets(tokenizer: Any) -> None:
         )
 
 
-def _tokenize(
-    tokenizer: Any, texts: Sequence[str], answers: Sequence[object]
-) -> list[tuple[list[int], list[Any]]]:
+def _tokenize(tokenizer: Any, texts: Sequence[str], answers: Sequence[object]) -> list[tuple[list[int], list[Any]]]:
     """Ids and character spans of each prompt joined to its answer, since parts tokenize differently."""
     require_offsets(tokenizer)
     joined = [f"{text} {answer}" for text, answer in zip(texts, answers, strict=True)]
@@ -57,9 +55,7 @@ def encode_prompts(tokenizer: Any, prompts: Sequence[Prompt]) -> list[Encoded]:
     encoded = []
     for prompt, (ids, spans) in zip(prompts, _tokenize(tokenizer, texts, [1] * len(texts)), strict=True):
         # Some tokenizers give a lone space the span of what follows it, so the token's own text decides.
-        length = next(
-            i for i, (_, end) in enumerate(spans) if end > len(prompt.text) + 1 and piece(ids[i]).strip()
-        )
+        length = next(i for i, (_, end) in enumerate(spans) if end > len(prompt.text) + 1 and piece(ids[i]).strip())
         owners = [FIXED] * (length + 1)
         for i in reversed(range(length)):
             start, end = spans[i]
@@ -67,9 +63,7 @@ def encode_prompts(tokenizer: Any, prompts: Sequence[Prompt]) -> list[Encoded]:
             if end > 0 and not piece(ids[i]).strip(" ") and owners[i] == FIXED:
                 owners[i] = owners[i + 1]
         if missing := set(range(len(prompt.players))) - set(owners):
-            raise InputError(
-                f"The tokenizer drops {prompt.words[min(missing)]!r} from {shorten(prompt.text)}."
-            )
+            raise InputError(f"The tokenizer drops {prompt.words[min(missing)]!r} from {shorten(prompt.text)}.")
         encoded.append(Encoded(ids[:length], owners[:length]))
     return encoded
 

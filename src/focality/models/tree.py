@@ -85,9 +85,7 @@ class Pack:
 
     def after(self, nodes: int) -> Self:
         """Numbered on from the nodes that are in memory."""
-        return replace(
-            self, keys=self.keys + nodes, paths=np.where(self.paths == PAD, PAD, self.paths + nodes)
-        )
+        return replace(self, keys=self.keys + nodes, paths=np.where(self.paths == PAD, PAD, self.paths + nodes))
 
     def rounded_up(self, nodes: int) -> Self:
         """With unread nodes and keys added, so that packs come in the few shapes that CUDA graphs need."""
@@ -103,9 +101,7 @@ class Pack:
         depths = (paths != PAD).sum(1)
         paths = np.hstack([paths, nodes + np.arange(len(paths))[:, None]])
         # Neighbouring paths start alike, so a few of them share one set of keys.
-        blocks = np.pad(paths, ((0, -len(paths) % _ANSWERS), (0, 0)), "edge").reshape(
-            -1, _ANSWERS, paths.shape[1]
-        )
+        blocks = np.pad(paths, ((0, -len(paths) % _ANSWERS), (0, 0)), "edge").reshape(-1, _ANSWERS, paths.shape[1])
         keys = padded([np.unique(block[block != PAD]).tolist() for block in blocks])
         visible = (blocks[..., None] == keys[:, None, None, :]).any(2) & (keys != PAD)[:, None, :]
         return cls(tokens, depths, np.maximum(keys, 0), visible, paths)

@@ -24,5 +24,17 @@ class Method:
         if self.score == "log_odds":  # it reads the prediction, whatever tap is set
             object.__setattr__(self, "tap", "output")
 
+    @property
+    def mask_name(self) -> str:
+        if self.mask is None:
+            return "default"
+        return (
+            f"token {self.mask}"
+            if isinstance(self.mask, int)
+            else self.mask
+            if self.mask in EMBEDDING_MASKS
+            else repr(self.mask)
+        )
+
     def __str__(self) -> str:
-        return f"{self.tap}, {self.score}, mask {'default' if self.mask is None else repr(self.mask)}"
+        return f"{self.tap}, {self.score}, mask {self.mask_name}"

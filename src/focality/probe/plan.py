@@ -79,9 +79,7 @@ class Plan:
         """The anchors' rows and the other rows, each cut into packs of about `size` nodes."""
         first = self.anchor_count
         others = tree.divide_rows(self._nodes[first:], size)
-        return tree.divide_rows(self._nodes[:first], size), [
-            slice(first + s.start, first + s.stop) for s in others
-        ]
+        return tree.divide_rows(self._nodes[:first], size), [slice(first + s.start, first + s.stop) for s in others]
 
     def cells(self, rows: slice) -> np.ndarray:
         return self._cells[self._first_cell[rows.start] : self._first_cell[rows.stop]]

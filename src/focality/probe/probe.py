@@ -93,10 +93,7 @@ class Probe:
         plan, packed = self.plan(parsed), self._packed()
         anchors, others = plan.packs(packed.pack_size)
         mine = self.team.share(others)
-        with (
-            full_precision(packed.device),
-            progress(label, sum(map(plan.nodes_in, [*anchors, *mine]))) as advance,
-        ):
+        with full_precision(packed.device), progress(label, sum(map(plan.nodes_in, [*anchors, *mine]))) as advance:
             run = _Run(packed, plan, methods)
             scores = np.empty((plan.starts[-1], run.columns[-1]))  # [cells, each method's layers]
             for rows in anchors:
@@ -205,9 +202,7 @@ class _Run:
                 tokens = self._predicted[packed.tensor(self._plan.full[part.prompt])]
                 values = [log_odds(packed, features, part.row, tokens)] * len(readers)
             else:
-                values = scorer(
-                    [self._methods[i].score for i in readers], features, self._anchors[tap, layer]
-                )
+                values = scorer([self._methods[i].score for i in readers], features, self._anchors[tap, layer])
             for i, value in zip(readers, values, strict=True):
                 scores[:, self.columns[i] + layer] = value
 

@@ -7,8 +7,9 @@ import pandas as pd
 
 from focality.errors import InputError
 from focality.models.families import published
-from focality.report.charts import Figure, Panel, bars, lines
+from focality.report.charts import Panel, bars, lines
 from focality.report.curves import ALL, Curves
+from focality.report.figure import Figure
 from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol
 
 
@@ -30,12 +31,7 @@ def stacked(targets: Sequence[Curves], table: str) -> pd.DataFrame:
     parts = []
     for target in targets:
         about = target.about
-        labels = {
-            "target": target.name,
-            "tap": about.method.tap,
-            "score": about.method.score,
-            "mask": about.mask_token,
-        }
+        labels = {"target": target.name, "tap": about.method.tap, "score": about.method.score, "mask": about.mask_token}
         part = getattr(target, table)
         parts.append(part.assign(**labels)[[*labels, *part.columns]])
     return pd.concat([part for part in parts if len(part)] or parts, ignore_index=True)
@@ -49,10 +45,7 @@ def accuracy(targets: Sequence[Curves]) -> Figure:
         for target, task, subset in zip(table["target"], table["task"], table["subset"], strict=True)
     ]
     groups = table.groupby(["subset", "task"], sort=False)
-    panels = [
-        Panel(f"Task {task}: {subset}", rows, "Accuracy", y_range=(0, 1.05))
-        for (subset, task), rows in groups
-    ]
+    panels = [Panel(f"Task {task}: {subset}", rows, "Accuracy", y_range=(0, 1.05)) for (subset, task), rows in groups]
     marks = {"baseline": "most common answer", "paper": "the paper's Table 1"}
     return Figure(
         "accuracy",
@@ -78,16 +71,17 @@ def accuracy_by_template(targets: Sequence[Curves]) -> Figure:
 
 def side_by_side(table: pd.DataFrame, task: str) -> Figure:
     types, kappas = (list(part.groupby("target", sort=False)) for part in split(table))
-    columns = 4 if len(types) == 4 else 3
-    panels = []
+    columns = len(types) if len(types) <= 4 else 3
+    panels: list[Panel | None] = []
     for first in range(0, len(types), columns):  # a row of R, with the same targets' κ under it
         for label, parts in ("R", types), ("κ", kappas):
-            panels += [Panel(name, rows, label, scale=label) for name, rows in parts[first : first + columns]]
+            row = [Panel(name, rows, label, scale=label) for name, rows in parts[first : first + columns]]
+            panels += row + [None] * (columns - len(row))
     return Figure(
         f"side-by-side-{task}",
         f"Task {task}: focality by layer",
         f"Above 1, a layer favours that type (R) or order (κ) of interaction. Targets share their scales. {INTERVALS}",
-        lines(panels, "layer", "group", max(2, min(columns, len(types)))),
+        lines(panels, "layer", "group", max(2, columns)),
         table,
     )
 

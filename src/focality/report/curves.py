@@ -9,19 +9,12 @@ import numpy as np
 import pandas as pd
 
 from focality.games.focality import BANDS, SHUFFLES, SUMMARIES, TYPES, in_band, mean, summarise
-from focality.report.statistics import Estimate, estimate
+from focality.report.statistics import Estimate, estimate, wilson
 from focality.runs.folder import Run
 from focality.runs.tables import GROUPS
 
 ALL, UNTRAINED = "all prompts", "facts never trained on"
-_EMPTY = [
-    "task",
-    "epoch",
-    "subset",
-    "band",
-    "group",
-    *Estimate._fields,
-]  # the columns of a table with no rows
+_EMPTY = ["task", "epoch", "subset", "band", "group", *Estimate._fields]  # the columns of a table with no rows
 
 
 @dataclass(frozen=True)
@@ -48,12 +41,8 @@ class Probed:
 
 
 def _tidy(found: Estimate, labels: dict[str, Any], **axes: Sequence[Any]) -> pd.DataFrame:
-    table = pd.MultiIndex.from_product(
-        [*([v] for v in labels.values()), *axes.values()], names=[*labels, *axes]
-    )
-    return table.to_frame(index=False).assign(
-        **{name: part.ravel() for name, part in found._asdict().items()}
-    )
+    table = pd.MultiIndex.from_product([*([v] for v in labels.values()), *axes.values()], names=[*labels, *axes])
+    return table.to_frame(index=False).assign(**{name: part.ravel() for name, part in found._asdict().items()})
 
 
 def _join(tables: list[pd.DataFrame]) -> pd.DataFrame:
@@ -70,49 +59,36 @@ class Curves:
     def __init__(self, run: Run) -> None:
         self.run, self.name, self.about = run, run.name, run.about
         self.epochs = np.unique(run.accuracy["epoch"])
+        self.is_run = len(self.epochs) > 1  # rather than a model at one moment
         self.layers = np.arange(1, run.about.layers + 1)
 
     @cached_property
     def answers(self) -> dict[str, Answers]:
         found = {}
         for task, rows in self.run.accuracy.dropna(subset="answer").groupby("task", observed=True):
-            prompts = (
-                rows.drop_duplicates("prompt").astype({"prompt": str, "template": str}).set_index("prompt")
-            )
+            prompts = rows.drop_duplicates("prompt").astype({"prompt": str, "template": str}).set_index("prompt")
             correct = np.full((len(prompts), len(self.epochs)), np.nan)
-            correct[_positions(prompts.index, rows["prompt"]), self.epochs.searchsorted(rows["epoch"])] = (
-                rows["correct"]
-            )
+            correct[_positions(prompts.index, rows["prompt"]), self.epochs.searchsorted(rows["epoch"])] = rows[
+                "correct"
+            ]
             found[task] = Answers(prompts[["template", "answer", "majority", "fact_trained"]], correct)
         return found
 
     @cached_property
     def probed(self) -> dict[str, Probed]:
-        return {
-            task: self._probed(task, rows) for task, rows in self.run.controls.groupby("task", observed=True)
-        }
+        return {task: self._probed(task, rows) for task, rows in self.run.controls.groupby("task", observed=True)}
 
     def _probed(self, task: str, controls: pd.DataFrame) -> Probed:
-        prompts = (
-            controls.drop_duplicates("prompt").astype({"prompt": str, "template": str}).set_index("prompt")
-        )
+        prompts = controls.drop_duplicates("prompt").astype({"prompt": str, "template": str}).set_index("prompt")
         prompts = prompts[["template"]].assign(words=prompts["roles"].str.split().str.len())
         shape, words = (len(prompts), len(self.epochs), len(self.layers)), prompts["words"].to_numpy()
-        rows = self.run.focality.loc[
-            self.run.focality["task"] == task, ["prompt", "epoch", "layer", "group", "value"]
-        ]
+        rows = self.run.focality.loc[self.run.focality["task"] == task, ["prompt", "epoch", "layer", "group", "value"]]
         values = np.full((*shape, len(TYPES) + words.max()), np.nan)
-        cell = (
-            _positions(prompts.index, rows["prompt"]),
-            self.epochs.searchsorted(rows["epoch"]),
-            rows["layer"] - 1,
-        )
+        cell = (_positions(prompts.index, rows["prompt"]), self.epochs.searchsorted(rows["epoch"]), rows["layer"] - 1)
         values[(*cell, _positions(pd.Index(GROUPS), rows["group"]))] = rows["value"]
         summaries, matched = np.empty((*shape, len(SUMMARIES))), np.full((*shape, len(TYPES)), np.nan)
         for n in np.unique(words):
-            summaries[words == n] = summarise(
-                *np.split(values[words == n, ..., : len(TYPES) + n], [len(TYPES)], -1)
-            )
+            summaries[words == n] = summarise(*np.split(values[words == n, ..., : len(TYPES) + n], [len(TYPES)], -1))
         cell_of = _positions(prompts.index, controls["prompt"]), self.epochs.searchsorted(controls["epoch"])
         matched[cell_of] = np.stack(controls["matched"]).reshape(len(controls), -1, len(TYPES))
         shuffled = np.stack(
@@ -132,9 +108,7 @@ class Curves:
         self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any], **axes: Any
     ) -> pd.DataFrame:
         """Adds the change since the first epoch, whose interval is paired: the same prompts before and after."""
-        table, change = (
-            self._over_epochs(v, prompts, labels, **axes) for v in (values, values - values[:, :1])
-        )
+        table, change = (self._over_epochs(v, prompts, labels, **axes) for v in (values, values - values[:, :1]))
         return table.assign(change=change["value"], change_low=change["low"], change_high=change["high"])
 
     @cached_property
@@ -143,27 +117,26 @@ class Curves:
         tables = []
         for task, answers in self.answers.items():
             prompts = answers.prompts
-            subsets = {ALL: np.ones(len(prompts), bool), UNTRAINED: ~prompts["fact_trained"].to_numpy()}
+            subsets = {
+                ALL: np.ones(len(prompts), bool),
+                UNTRAINED: ~prompts["fact_trained"].fillna(True).to_numpy(bool),
+            }
             for subset, chosen in subsets.items():
                 if chosen.any() and (subset == ALL or len(self.run.samples)):
                     table = self._with_change(
                         answers.correct[chosen], prompts[chosen], {"task": task, "subset": subset}
                     )
-                    tables.append(
-                        table.assign(baseline=(prompts["answer"] == prompts["majority"])[chosen].mean())
-                    )
-        return _clipped(_join(tables))
+                    tables.append(table.assign(baseline=(prompts["answer"] == prompts["majority"])[chosen].mean()))
+        return _as_shares(_join(tables))
 
     @cached_property
     def accuracy_by_template(self) -> pd.DataFrame:
         tables = []
         for task, answers in self.answers.items():
             for template, prompts in answers.prompts.reset_index().groupby("template", sort=False):
-                table = self._over_epochs(
-                    answers.correct[prompts.index], prompts, {"task": task, "template": template}
-                )
+                table = self._over_epochs(answers.correct[prompts.index], prompts, {"task": task, "template": template})
                 tables.append(table.assign(baseline=(prompts["answer"] == prompts["majority"]).mean()))
-        return _clipped(_join(tables))
+        return _as_shares(_join(tables))
 
     @cached_property
     def by_band(self) -> pd.DataFrame:
@@ -171,9 +144,7 @@ class Curves:
         tables = []
         for task, probed in self.probed.items():
             values = np.stack([probed.in_bands(band) for band in BANDS], 2)
-            null = np.stack(
-                [mean(probed.shuffled[:, in_band(len(self.layers), band)], 1) for band in BANDS], 1
-            )
+            null = np.stack([mean(probed.shuffled[:, in_band(len(self.layers), band)], 1) for band in BANDS], 1)
             table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=SUMMARIES)
             tables.append(table.assign(**_null_band(null)))
         return _join(tables)
@@ -191,9 +162,7 @@ class Curves:
     @cached_property
     def matched(self) -> pd.DataFrame:
         """R matched for order, by layer."""
-        return _join(
-            [self._by_layer(p.matched, p.prompts, {"task": task}) for task, p in self.probed.items()]
-        )
+        return _join([self._by_layer(p.matched, p.prompts, {"task": task}) for task, p in self.probed.items()])
 
     @cached_property
     def by_correctness(self) -> pd.DataFrame:
@@ -201,9 +170,7 @@ class Curves:
         tables = []
         for task in (task for task in self.probed if task in self.answers):
             probed, answers = self.probed[task], self.answers[task]
-            correct = (
-                pd.DataFrame(answers.correct, answers.prompts.index).reindex(probed.prompts.index).to_numpy()
-            )
+            correct = pd.DataFrame(answers.correct, answers.prompts.index).reindex(probed.prompts.index).to_numpy()
             for answered, outcome in ("right", 1), ("wrong", 0):
                 values = np.where((correct == outcome)[..., None, None], probed.summaries, np.nan)
                 tables.append(self._by_layer(values, probed.prompts, {"task": task, "answered": answered}))
@@ -216,19 +183,17 @@ class Curves:
         for task, probed in self.probed.items():
             for n, prompts in probed.prompts.reset_index().groupby("words"):
                 values, labels = probed.orders[prompts.index, ..., :n], {"task": task, "words": n}
-                tables.append(
-                    self._over_epochs(values, prompts, labels, layer=self.layers, order=range(1, n + 1))
-                )
+                tables.append(self._over_epochs(values, prompts, labels, layer=self.layers, order=range(1, n + 1)))
         return _join(tables)
 
     def _by_layer(self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any]) -> pd.DataFrame:
-        return self._over_epochs(
-            values, prompts, labels, layer=self.layers, group=SUMMARIES[: values.shape[-1]]
-        )
+        return self._over_epochs(values, prompts, labels, layer=self.layers, group=SUMMARIES[: values.shape[-1]])
 
 
-def _clipped(table: pd.DataFrame) -> pd.DataFrame:
-    return table.assign(low=table["low"].clip(lower=0), high=table["high"].clip(upper=1))
+def _as_shares(table: pd.DataFrame) -> pd.DataFrame:
+    """Resampling finds no doubt where all answers agree, so an interval is at least Wilson's."""
+    low, high = wilson(table["value"].to_numpy(float), table["prompts"].to_numpy(float))
+    return table.assign(low=np.fmin(table["low"], low).clip(lower=0), high=np.fmax(table["high"], high).clip(upper=1))
 
 
 def _null_band(shuffled: np.ndarray) -> dict[str, np.ndarray]:

@@ -13,10 +13,10 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from focality.files import whole
-from focality.report.charts import Figure
-from focality.report.comparison import comparable, comparison_figures, sensitivity_figure
-from focality.report.curves import Curves
+from focality.report.comparison import comparable, comparison_figures, sensitivity_figure, stacked
+from focality.report.curves import ALL, Curves
 from focality.report.export import csv_text
+from focality.report.figure import Figure
 from focality.report.findings import findings, seed_groups
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
@@ -44,20 +44,29 @@ class Report:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        runs = [target for target in self.targets if len(target.epochs) > 1]
+        runs = [target for target in self.targets if target.is_run]
         return findings(runs, self.compared if len(runs) < len(self.targets) else [])
 
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Accuracy and the late layers' focality: in every epoch of one run, or for each target as compared."""
+        targets = self.targets if len(self.targets) == 1 else self.compared
+        keys = ["target", "tap", "score", "mask", "epoch", "task"]
+        accuracy = stacked(targets, "accuracy").loc[lambda t: t["subset"] == ALL].rename(columns={"value": "accuracy"})
+        late = stacked(targets, "by_band").loc[lambda t: t["band"] == "late"]
+        groups = late.pivot(index=keys, columns="group", values="value")[late["group"].unique()]
+        rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
+        return rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
+
     def sections(self) -> list[Section]:
-        runs = [target for target in self.targets if len(target.epochs) > 1]
+        runs = [target for target in self.targets if target.is_run]
         sections = [Section(name, [seeds(group)]) for name, group in seed_groups(self.targets).items()]
         sections += [Section(f"Run {run.name}", run_figures(run), _notes(run)) for run in runs]
         if len(self.targets) == len(runs) == 1:
             sections.append(Section("At the last epoch", comparison_figures(self.compared, focality=False)))
         elif self.targets:
             title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
-            sections.append(
-                Section(title, comparison_figures(self.compared), _comparison_notes(self.compared))
-            )
+            sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
         for model in (target for target in self.targets if target not in runs and target.probed):
             sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
         if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():
@@ -72,9 +81,7 @@ class Report:
 
     def write(self, path: Path) -> None:
         environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("focality.report", "."),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
+            loader=jinja2.PackageLoader("focality.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
         )
         environment.filters |= {"packed": _packed, "cell": cell}
         names = dict.fromkeys([*(t.name for t in self.targets), *(study.target for study in self.studies)])
@@ -91,9 +98,7 @@ class Report:
 
 def _packed(content: dict | pd.DataFrame) -> str:
     """Compressed, and so in an alphabet in which no prompt or name can end the element that holds it."""
-    plain = (
-        csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
-    )
+    plain = csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
     return base64.b64encode(gzip.compress(plain.encode(), 4, mtime=0)).decode()
 
 
@@ -104,9 +109,7 @@ def cell(value: object) -> object:
     """
     if pd.isna(value):
         return "–"
-    return (
-        (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
-    )
+    return (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
 
 
 def _notes(target: Curves) -> list[str]:
@@ -131,7 +134,5 @@ def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
     if len({target.about.method for target in targets}) > 1:
         notes.append("The targets were probed by different methods, so their focality is not comparable.")
     return notes + [
-        f"Layer 1 of {t.name} has seen no attention and is left out."
-        for t in targets
-        if t.about.first_layer_is_blind
+        f"Layer 1 of {t.name} has seen no attention and is left out." for t in targets if t.about.first_layer_is_blind
     ]

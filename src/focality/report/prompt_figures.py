@@ -7,7 +7,9 @@ import pandas as pd
 
 from focality.games.focality import divide
 from focality.games.interactions import Interactions, members
-from focality.report.charts import COLOURS, Figure, Grid, Panel, bars, heat_maps, lines, numbers, text
+from focality.report.charts import Panel, bars, heat_maps, lines
+from focality.report.figure import COLOURS, Figure, numbers, text
+from focality.report.grid import Grid
 
 TOP = 10
 
@@ -34,25 +36,12 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     ]
     labels = [" ".join(words[i] for i in members(found.subset)) or "∅" for found in top]
     grid = Grid(1, 1, height=26 * len(top) + 20)
-    ticks = {
-        "tickvals": list(range(len(top))),
-        "ticktext": labels,
-        "autorange": "reversed",
-        "showgrid": False,
-    }
+    ticks = {"tickvals": list(range(len(top))), "ticktext": labels, "autorange": "reversed", "showgrid": False}
     axes = grid.axes(0, f"Layer {layer}", "Interaction I", "Set of words", {"zeroline": True}, ticks)
     for kind, rows in table.groupby("type", sort=False):
-        bar = {
-            "type": "bar",
-            "orientation": "h",
-            "x": rows["effect"].tolist(),
-            "y": rows.index.tolist(),
-            "width": 0.7,
-        }
+        bar = {"type": "bar", "orientation": "h", "x": rows["effect"].tolist(), "y": rows.index.tolist(), "width": 0.7}
         grid.add(
-            bar
-            | axes
-            | {"name": kind, "marker": {"color": COLOURS[kind]}, "showlegend": True, "hoverinfo": "x+name"}
+            bar | axes | {"name": kind, "marker": {"color": COLOURS[kind]}, "showlegend": True, "hoverinfo": "x+name"}
         )
     grid.layout["barmode"] = "overlay"
     return Figure(
@@ -65,9 +54,7 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     )
 
 
-def across_layers(
-    game: Interactions, layer: int | None = None, k: int = TOP, skip_first_layer: bool = False
-) -> Figure:
+def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, skip_first_layer: bool = False) -> Figure:
     strength = divide(np.abs(game.effects), game.strengths.mean[:, None])
     layers = np.arange(1 + skip_first_layer, len(strength) + 1)
     table = pd.concat(
@@ -98,13 +85,9 @@ def concentration(game: Interactions, layer: int | None = None) -> Figure:
     curves = {"the strongest k": divide(carried[k - 1], carried[-1]), "if all were equal": k / len(carried)}
     table = pd.concat(pd.DataFrame({"sets": name, "k": k, "value": value}) for name, value in curves.items())
     colours = dict(zip(curves, ("#222222", "#BBBBBB"), strict=True))
-    spec = lines(
-        [Panel(f"Layer {layer}", table, "Share of Σ|I|", None, (0, 1.03))], "k", "sets", 1, colours=colours
-    )
+    spec = lines([Panel(f"Layer {layer}", table, "Share of Σ|I|", None, (0, 1.03))], "k", "sets", 1, colours=colours)
     spec["layout"]["xaxis"] |= {"type": "log", "dtick": 1, "title": {"text": "Number of sets, k"}}
-    caption = (
-        "The further the dark curve is above the grey one, the more a few interactions explain the layer."
-    )
+    caption = "The further the dark curve is above the grey one, the more a few interactions explain the layer."
     return Figure("concentration", "How much the top k carry", caption, spec, table)
 
 

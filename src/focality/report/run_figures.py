@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import pandas as pd
 
 from focality.games.focality import SUMMARIES, TYPES
-from focality.report.charts import Figure, Panel, gradient, heat_maps, lines, palette
+from focality.report.charts import Panel, heat_maps, lines
 from focality.report.curves import ALL, Curves
+from focality.report.figure import Figure, gradient, palette
 
 NULLS = ["null_low", "null_high"]
 INTERVALS = "Shading is the 95% interval."
@@ -47,10 +48,7 @@ def seeds(runs: list[Curves]) -> Figure:
 
 
 def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shading: str) -> Figure:
-    accuracy, bands = (
-        accuracy[accuracy["subset"] == ALL].assign(group="accuracy"),
-        bands.dropna(subset="value"),
-    )
+    accuracy, bands = (accuracy[accuracy["subset"] == ALL].assign(group="accuracy"), bands.dropna(subset="value"))
     panels = []
     for task, rows in by_task(accuracy):
         types, orders = split(bands[bands["task"] == task])
@@ -65,16 +63,7 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
         "Accuracy beside focality",
         "Read across a row to see whether focality moves when accuracy does; 1 means no preference. "
         f"Dotted verticals start a stage, and the slider picks the early, middle or late layers. {shading}",
-        lines(
-            panels,
-            "epoch",
-            "group",
-            3,
-            colours=colours,
-            slider="band",
-            start="middle",
-            stages=_stages(curves),
-        ),
+        lines(panels, "epoch", "group", 3, colours=colours, slider="band", start="middle", stages=_stages(curves)),
         pd.concat([accuracy, bands], ignore_index=True),
     )
 
@@ -82,12 +71,9 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
 def forgetting(curves: Curves) -> Figure:
     table, panels = curves.accuracy, []
     for task, rows in by_task(table):
-        baseline = rows[rows["subset"] == ALL].assign(
-            subset="most common answer", value=lambda t: t["baseline"]
-        )
+        baseline = rows[rows["subset"] == ALL].assign(subset="most common answer", value=lambda t: t["baseline"])
         counts = ", ".join(
-            f"{n} {subset.removeprefix('all ')}"
-            for subset, n in rows.groupby("subset")["prompts"].max().items()
+            f"{n} {subset.removeprefix('all ')}" for subset, n in rows.groupby("subset")["prompts"].max().items()
         )
         data = pd.concat([rows, baseline.drop(columns=["low", "high"])])
         panels.append(Panel(f"Task {task} ({counts})", data, "Accuracy", None, ACCURACY_RANGE))
@@ -103,9 +89,7 @@ def forgetting(curves: Curves) -> Figure:
 
 def heat(curves: Curves, task: str) -> Figure:
     table = curves.by_layer[curves.by_layer["task"] == task]
-    panels = [
-        Panel(group, rows, "Layer", scale=symbol(group)) for group, rows in table.groupby("group", sort=False)
-    ]
+    panels = [Panel(group, rows, "Layer", scale=symbol(group)) for group, rows in table.groupby("group", sort=False)]
     return Figure(
         f"heat-{task}",
         f"Task {task}: every layer in every epoch",
@@ -131,9 +115,7 @@ def by_layer(curves: Curves) -> Figure:
 
 def stage_ends(curves: Curves) -> Figure:
     names = {0: "before training"} | {stage.end: f"after {stage.name}" for stage in curves.about.stages}
-    table = curves.by_layer.query(
-        "group in ('operand_operator', 'operator', 'high_order') and epoch in @names"
-    )
+    table = curves.by_layer.query("group in ('operand_operator', 'operator', 'high_order') and epoch in @names")
     table = table.assign(when=table["epoch"].map(names)).drop(columns=NULLS)
     groups = table.groupby(["task", "group"], sort=False)
     panels = [Panel(f"Task {task}: {group}", rows, symbol(group)) for (task, group), rows in groups]
@@ -157,15 +139,7 @@ def orders(table: pd.DataFrame, task: str, by: str = "") -> Figure:
         f"orders-{task}",
         f"Task {task}: κ of every order",
         f"Dark curves are small sets of words and light ones large sets; only prompts of one length are averaged. {INTERVALS}",
-        lines(
-            panels,
-            "layer",
-            "order",
-            3,
-            colours=colours,
-            slider=None if by else "epoch",
-            label="order {}".format,
-        ),
+        lines(panels, "layer", "order", 3, colours=colours, slider=None if by else "epoch", label="order {}".format),
         table,
     )
 

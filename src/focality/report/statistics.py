@@ -4,7 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import ndtri, stdtrit
 
 from focality.games.focality import divide
 
@@ -59,3 +59,10 @@ def estimate(values: np.ndarray, templates: np.ndarray) -> Estimate:
     margin = quantiles[freedom - 1] * np.sqrt(np.maximum(variance, 0) * (freedom + 1) / freedom)
     parts = value, value - margin, value + margin, known.sum(0)
     return Estimate(*(part.reshape(values.shape[1:]) for part in parts))
+
+
+def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The 95% interval of a share of independent trials."""
+    extra = ndtri(0.975) ** 2 / count
+    middle, margin = share + extra / 2, np.sqrt(extra * share * (1 - share) + extra**2 / 4)
+    return (middle - margin) / (1 + extra), (middle + margin) / (1 + extra)

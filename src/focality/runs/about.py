@@ -9,21 +9,16 @@ from pydantic import ConfigDict, Field, ValidationError
 
 from focality.errors import InputError, blaming
 from focality.probe.method import Method
+from focality.runs.dotted import FREE, flatten, is_under
 from focality.tasks.sampling import Selection
 from focality.tasks.task import Checked
 
 FORMAT = 1
-_LIBRARIES = (
-    "focality",
-    "torch",
-    "transformers",
-    "tokenizers",
-    "peft",
-    "lightning",
-    "torchmetrics",
-    "numpy",
-    "pandas",
-)
+_LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
+
+
+def library_versions() -> dict[str, str]:
+    return {name: version(name) for name in _LIBRARIES}
 
 
 class Span(Checked):
@@ -49,8 +44,15 @@ class About(Checked):
     selections: tuple[Selection, ...] = ()
     stages: tuple[Span, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
-    versions: dict[str, str] = Field(default_factory=lambda: {name: version(name) for name in _LIBRARIES})
+    versions: dict[str, str] = Field(default_factory=library_versions)
     wandb_id: str | None = None
+    resumes: tuple[dict[str, Any], ...] = ()  # the epoch, trainer settings and versions of each later start
+
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """What runs must share to differ only in seed."""
+        settings = {key: value for key, value in flatten(self.settings).items() if not is_under(key, ("seed", *FREE))}
+        return settings, self.revision, self.method, self.selections
 
     @classmethod
     def parse(cls, text: str | bytes, source: Path) -> Self:

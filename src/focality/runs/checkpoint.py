@@ -1,6 +1,7 @@
 """Checkpoints: the adapter and the optimizer, as tensors and plain values. The base model is only named."""
 
 import io
+import json
 import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -33,9 +34,7 @@ class Checkpoint:
         content = {
             "about": self.about.model_dump_json(),
             "moment": self.moment._asdict(),
-            "samples": torch.frombuffer(
-                bytearray(self.samples.to_parquet(compression="zstd")), dtype=torch.uint8
-            ),
+            "samples": torch.frombuffer(bytearray(self.samples.to_parquet(compression="zstd")), dtype=torch.uint8),
             "adapter_config": self.adapter.config,
             "state_dict": self.adapter.weights,
             "optimizer": self.optimizer,
@@ -52,6 +51,7 @@ class Checkpoint:
         with whole(folder) as scratch:
             self.adapter.write(scratch)
             RunFolder(scratch).describe(self.about, self.samples)
+            (scratch / "moment.json").write_text(json.dumps(self.moment._asdict()))
 
     @classmethod
     def read(cls, path: Path) -> Self:
@@ -60,7 +60,11 @@ class Checkpoint:
             raise InputError(f"There is no checkpoint or adapter {path}.")
         if path.is_dir():
             adapter, origin = Adapter.read(path), RunFolder(path)
-            return cls(adapter, origin.about(), samples=origin.samples()) if origin.exists() else cls(adapter)
+            if not origin.exists():
+                return cls(adapter)
+            with blaming(f"The adapter {path} is damaged", OSError, ValueError, TypeError):
+                moment = Moment(**json.loads((path / "moment.json").read_bytes()))
+            return cls(adapter, origin.about(), moment, origin.samples())
         if not zipfile.is_zipfile(path):
             raise InputError(f"{path} is cut off, or is not a checkpoint.")
         try:

@@ -15,9 +15,7 @@ def describe_model(source: ModelSource, method: Method, **fields: Any) -> About:
         model=source.name,
         revision=source.revision,
         method=method,
-        mask_token=mask
-        if mask in EMBEDDING_MASKS
-        else tokenizer.convert_ids_to_tokens(mask_token(tokenizer, mask)),
+        mask_token=mask if mask in EMBEDDING_MASKS else tokenizer.convert_ids_to_tokens(mask_token(tokenizer, mask)),
         layers=1 if method.tap == "output" else source.config.num_hidden_layers,
         first_layer_is_blind=first_layer_is_blind(source.config, method.tap),
         **fields,

@@ -24,9 +24,7 @@ class Run(Tables):
     name: str
 
     def at_epoch(self, epoch: float) -> "Run":
-        return replace(
-            self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES}
-        )
+        return replace(self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES})
 
     def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Run":
         kept = dict(zip(NAMES, (answered, probed, probed), strict=True))
@@ -58,9 +56,7 @@ class RunFolder:
         return self._measurements / f"step_{step:07d}"
 
     def measured_steps(self) -> list[int]:
-        return sorted(
-            int(path.name.removeprefix("step_")) for path in self._measurements.glob("step_" + "[0-9]" * 7)
-        )
+        return sorted(int(path.name.removeprefix("step_")) for path in self._measurements.glob("step_" + "[0-9]" * 7))
 
     def checkpoint(self, epoch: int) -> Path:
         return self._checkpoints / f"epoch_{epoch:03d}.ckpt"
@@ -115,17 +111,17 @@ class RunFolder:
         for later in (s for s in self.measured_steps() if s > step):
             shutil.rmtree(self.measurement(later).replace(self.path / f"{SCRATCH_PREFIX}{later}"))
 
+    def run(self, *unsaved: Tables) -> Run:
+        about, parts = self.about(), [*map(Tables.read, map(self.measurement, self.measured_steps())), *unsaved]
+        if not parts:
+            raise InputError(f"The run {self.path} has not measured anything yet.")
+        tables = Tables.concat(parts)
+        epochs = set(tables.accuracy["epoch"])
+        if missing := set(range(int(max(epochs)))) - epochs:
+            raise InputError(f"The run {self.path} is not whole: the tables of epoch {min(missing)} are missing.")
+        return Run(**vars(tables), samples=self.samples(), about=about, name=self.path.resolve().name)
+
 
 def load_run(path: str | Path) -> Run:
     """The tables of a run folder, which may still be training."""
-    folder = RunFolder(path)
-    about = folder.about()
-    if not (steps := folder.measured_steps()):
-        raise InputError(f"The run {path} has not measured anything yet.")
-    tables = Tables.concat([Tables.read(folder.measurement(step)) for step in steps])
-    epochs = set(tables.accuracy["epoch"])
-    if missing := set(range(int(max(epochs)))) - epochs:
-        raise InputError(f"The run {path} is not whole: the tables of epoch {min(missing)} are missing.")
-    return Run(
-        tables.accuracy, tables.focality, tables.controls, folder.samples(), about, folder.path.resolve().name
-    )
+    return RunFolder(path).run()

@@ -50,12 +50,8 @@ def _about(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
 def labelled(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
     """The table with constant columns before its own."""
     first = np.zeros(len(table), np.int8)
-    columns = {
-        k: _text([v])[first] if isinstance(v, str) else np.full(len(table), v) for k, v in labels.items()
-    }
-    return pd.concat(
-        [pd.DataFrame(columns, table.index), table.drop(columns=list(labels), errors="ignore")], axis=1
-    )
+    columns = {k: _text([v])[first] if isinstance(v, str) else np.full(len(table), v) for k, v in labels.items()}
+    return pd.concat([pd.DataFrame(columns, table.index), table.drop(columns=list(labels), errors="ignore")], axis=1)
 
 
 def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -90,27 +86,26 @@ def samples_table(stages: Mapping[str, Sequence[Problem]]) -> pd.DataFrame:
     )
 
 
-def trained_facts(samples: pd.DataFrame) -> set[tuple[str, str]]:
-    return set(zip(samples["task"], samples["fact"], strict=True))
+def _flags(values: Sequence[bool | None]) -> Any:
+    return pd.array(values, "boolean") if None in values else np.array(values, bool)
 
 
 def accuracy_table(
-    problems: Sequence[Problem], continuations: Sequence[str], trained: Collection[tuple[str, str]] = ()
+    problems: Sequence[Problem], continuations: Sequence[str], trained_facts: Collection[str] = ()
 ) -> pd.DataFrame:
     correct = [
-        None if p.answer is None else is_correct(c, p.answer)
-        for p, c in zip(problems, continuations, strict=True)
+        None if p.answer is None else is_correct(c, p.answer) for p, c in zip(problems, continuations, strict=True)
     ]
     return pd.DataFrame(
         {
             **_about(problems),
             "answer": _numbers([problem.answer for problem in problems]),
             "prediction": _numbers([first_number(text) for text in continuations]),
-            "correct": pd.array(correct, "boolean") if None in correct else np.array(correct, bool),
+            "correct": _flags(correct),
             "continuation": pd.array(continuations, "str"),
             "majority": _numbers([problem.majority for problem in problems]),
             "fact": _text([problem.fact for problem in problems]),
-            "fact_trained": np.array([(problem.task, problem.fact) in trained for problem in problems], bool),
+            "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
         }
     )
 
@@ -142,13 +137,9 @@ def probe_tables(
         value=np.concatenate([[], *(v.ravel() for v in values)]),
     )
     extras = pd.DataFrame(controls, columns=["roles", "by_type_and_order", "matched", "shuffled"])
-    labels = {
-        "tap": method.tap,
-        "score": method.score,
-        "mask": "default" if method.mask is None else str(method.mask),
-    }
-    stamp = lambda table: labelled(table, **labels)[[*table.columns, *labels]]  # noqa: E731
-    return stamp(focality), stamp(about.join(extras))
+    labels = {"tap": method.tap, "score": method.score, "mask": method.mask_name}
+    focality, extras = (labelled(table, **labels)[[*table, *labels]] for table in (focality, about.join(extras)))
+    return focality, extras
 
 
 @dataclass(frozen=True)

@@ -69,9 +69,7 @@ class Formula:
         forms: dict[Fraction, list[list[int]]] = {}
         for order in permutations(range(count)):
             top, bottom = self._evaluate(self._tree, [point[i] for i in order])
-            forms.setdefault(Fraction(top, bottom or 1), []).append(
-                sorted(range(count), key=order.__getitem__)
-            )
+            forms.setdefault(Fraction(top, bottom or 1), []).append(sorted(range(count), key=order.__getitem__))
         least = min(forms)
         return hashlib.sha256(str(least).encode()).hexdigest()[:10], forms[least]
 

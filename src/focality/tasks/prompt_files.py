@@ -92,9 +92,7 @@ def _csv(text: str, path: Path) -> Records:
     """The header is the first row with a cell `prompt`, which also shows the delimiter. Titles may precede it."""
     lines = text.split("\n")
     for start, content in enumerate(lines):  # noqa: B007
-        headers = {
-            d: [_field(cell) for cell in next(csv.reader([content], delimiter=d), [])] for d in ",;\t|"
-        }
+        headers = {d: [_field(cell) for cell in next(csv.reader([content], delimiter=d), [])] for d in ",;\t|"}
         if delimiter := next((d for d, header in headers.items() if "prompt" in header), None):
             break
     else:
@@ -114,11 +112,9 @@ def _csv(text: str, path: Path) -> Records:
                 raise InputError(
                     f"{path}, line {line}: more cells than columns. Quote any text that has a {delimiter!r}."
                 )
-            if delimiter == ";" and regex.fullmatch(
-                r"-?[1-9]\d{0,2}[.,]\d{3}", record.get("answer", "").strip()
-            ):
+            if delimiter != "," and regex.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", record.get("answer", "").strip()):
                 raise InputError(
-                    f"{path}, line {line}: in a file with semicolons, the answer {record['answer']} may be a "
+                    f"{path}, line {line}: in a file that is not comma-separated, the answer {record['answer']} may be a "
                     "decimal or have thousands. Write it without a thousands separator."
                 )
             yield line, {name or "": value for name, value in record.items()}

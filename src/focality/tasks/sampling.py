@@ -31,20 +31,13 @@ class Pool:
     """The valid problems of a template, in an order that depends on the seed and the template alone."""
 
     def __init__(
-        self,
-        task: Task,
-        template: Template,
-        seed: Sequence[int],
-        max_operand: int,
-        max_result: float = np.inf,
+        self, task: Task, template: Template, seed: Sequence[int], max_operand: int, max_result: float = np.inf
     ) -> None:
         self._task, self._template = task, template
         self._candidates = _candidates(len(template.arithmetic.operands), max_operand)
         results = template.arithmetic.whole_results(self._candidates)
         rng = np.random.default_rng([*seed, zlib.crc32(template.name.encode())])
-        self._valid = rng.permutation(
-            np.flatnonzero((results > 0) & (results <= max_result)).astype(np.int32)
-        )
+        self._valid = rng.permutation(np.flatnonzero((results > 0) & (results <= max_result)).astype(np.int32))
 
     def __len__(self) -> int:
         return len(self._valid)
@@ -122,9 +115,7 @@ def require_matches(patterns: Collection[str] | None, tasks: Sequence[Task]) -> 
             raise InputError(f"No template matches {pattern!r}. There are: {', '.join(names)}.")
 
 
-def select(
-    selections: Sequence[Selection], trained: Collection[str] = ()
-) -> tuple[list[Problem], list[Problem]]:
+def select(selections: Sequence[Selection], trained: Collection[str] = ()) -> tuple[list[Problem], list[Problem]]:
     """The problems to answer and to probe for all tasks, less the prompts that were `trained` on."""
     parts = [selection.problems() for selection in selections]
     answered, probed = ([p for part in parts for p in part[i] if p.text not in trained] for i in (0, 1))
@@ -143,11 +134,9 @@ class Sampler:
 
     def __call__(self, task: Task, count: int) -> list[Problem]:
         """Distinct samples, dealt from the templates in turn, so that any first part is spread evenly too."""
-        pools = [
-            Pool(task, t, [_TRAINING, self.seed], self.max_operand, self.max_result) for t in task.templates
-        ]
+        pools = [Pool(task, t, [_TRAINING, self.seed], self.max_operand, self.max_result) for t in task.templates]
         seen = {problem.text for problem in self.held_out}
-        banned = {p.fact for p in self.held_out if self.hold_out_facts and p.task == task.name}
+        banned = {problem.fact for problem in self.held_out if self.hold_out_facts}
         streams = [_unseen((p for p in pool if p.fact not in banned), seen) for pool in pools]
         available, which = sum(map(len, pools)), "in all"
         if count <= available or available < 100_000:  # counting a large pool exactly is not worth the wait

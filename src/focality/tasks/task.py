@@ -65,9 +65,7 @@ class Template(Checked):
     def _check(self) -> Self:
         slots = sorted(set(_SLOT.findall(self.text)))
         if slots != list(self.arithmetic.operands):
-            raise ValueError(
-                f"{self.name}: the text has {slots} in braces, but the formula is {self.formula!r}"
-            )
+            raise ValueError(f"{self.name}: the text has {slots} in braces, but the formula is {self.formula!r}")
         if set("{}") & set(_SLOT.sub("", self.text)):
             raise ValueError(f"{self.name}: the text has a brace that is not part of an {{operand}}")
         if regex.search(r"[\d}][.,]?\{|\}[.,]?\d", self.text):

@@ -11,18 +11,7 @@ from focality.errors import InputError, require_choice
 from focality.games.focality import ROLES
 
 MAX_PLAYERS = 20
-OPERATOR_WORDS = (
-    "plus",
-    "minus",
-    "times",
-    "over",
-    "sum",
-    "difference",
-    "product",
-    "ratio",
-    "divided",
-    "multiply",
-)
+OPERATOR_WORDS = ("plus", "minus", "times", "over", "sum", "difference", "product", "ratio", "divided", "multiply")
 
 # Thousands are set off by a comma, or by the narrow spaces that typesetting uses for it.
 NUMBER = r"(?:\d{1,3}(?:[,\u202f\u2009]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
@@ -123,9 +112,7 @@ def _unmark(source: str) -> tuple[str, list[Player]]:
         text, done = text + phrase, mark.end()
     text += source[done:]
     if "[[" in text or "]]" in text:
-        raise InputError(
-            f"The prompt {shorten(source)} has a [[ or ]] that is not part of a [[phrase|role]]."
-        )
+        raise InputError(f"The prompt {shorten(source)} has a [[ or ]] that is not part of a [[phrase|role]].")
     return text, phrases
 
 
@@ -145,7 +132,5 @@ def _phrase_role(text: str, start: int, end: int, operators: set[str]) -> str:
     roles = {word.role for word in _words(text, start, end, operators)} - {"context"}
     if len(roles) > 1:
         phrase = text[start:end]
-        raise InputError(
-            f"[[{phrase}]] holds an operand and an operator. Name its role: [[{phrase}|operand]]."
-        )
+        raise InputError(f"[[{phrase}]] holds an operand and an operator. Name its role: [[{phrase}|operand]].")
     return roles.pop() if roles else "context"

@@ -35,7 +35,7 @@ class InteractionProbe(lightning.Callback):
         mask: str | int | None = None,
         *,
         answered: Iterable[Problem] | None = None,
-        trained_facts: Collection[tuple[str, str]] = (),
+        trained_facts: Collection[str] = (),
         every_n_steps: int | None = None,
         arithmetic: str = "float32",
         model: nn.Module | None = None,
@@ -66,12 +66,7 @@ class InteractionProbe(lightning.Callback):
         self.measure(trainer, self.moment(trainer, 0))
 
     def on_train_batch_end(
-        self,
-        trainer: lightning.Trainer,
-        pl_module: lightning.LightningModule,
-        outputs: Any,
-        batch: Any,
-        batch_idx: int,
+        self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, outputs: Any, batch: Any, batch_idx: int
     ) -> None:
         done = batch_idx + 1
         if self.every_n_steps and done % trainer.accumulate_grad_batches == 0 and not trainer.is_last_batch:
@@ -91,40 +86,29 @@ class InteractionProbe(lightning.Callback):
         self._last, team, module = moment, Team.everyone(), trainer.lightning_module
         if self._probe is None:
             model = module if self._model is None else self._model
-            self._probe = Probe(
-                model, self.tokenizer, **vars(self.method), arithmetic=self._arithmetic, team=team
-            )
+            self._probe = Probe(model, self.tokenizer, **vars(self.method), arithmetic=self._arithmetic, team=team)
         answering, probing = (
-            f"Epoch {moment.epoch:.4g}: {what}" if trainer.is_global_zero else None
-            for what in ("accuracy", "probe")
+            f"Epoch {moment.epoch:.4g}: {what}" if trainer.is_global_zero else None for what in ("accuracy", "probe")
         )
-        written = greedy_answers(
-            self._probe.model, self.tokenizer, [p.text for p in self.answered], team, answering
-        )
+        written = greedy_answers(self._probe.model, self.tokenizer, [p.text for p in self.answered], team, answering)
         games = self._probe([problem.prompt for problem in self.probed], probing)
 
         scalars = {}
         for task in dict.fromkeys(p.task for p in self.answered if p.answer is not None):
-            mine = team.share(
-                [i for i, p in enumerate(self.answered) if p.task == task and p.answer is not None]
-            )
+            mine = team.share([i for i, p in enumerate(self.answered) if p.task == task and p.answer is not None])
             accuracy = Accuracy().to(module.device)
             accuracy.update([written[i] for i in mine], [str(self.answered[i].answer) for i in mine])
             scalars[accuracy_key(task)] = float(accuracy.compute())
         for task in dict.fromkeys(problem.task for problem in self.probed):
             focality = Focality(self._probe.first_layer_is_blind).to(module.device)
-            focality.update(
-                team.share([game for p, game in zip(self.probed, games, strict=True) if p.task == task])
-            )
+            focality.update(team.share([game for p, game in zip(self.probed, games, strict=True) if p.task == task]))
             scalars |= {focality_key(task, key): float(value) for key, value in focality.compute().items()}
         if trainer.is_global_zero:
             answers = accuracy_table(self.answered, written, self._trained_facts)
             tables = Tables(answers, *probe_tables(self.probed, games, self.method)).at(moment)
             self.record(trainer, moment, tables, {k: v for k, v in scalars.items() if not math.isnan(v)})
 
-    def record(
-        self, trainer: lightning.Trainer, moment: Moment, tables: Tables, scalars: dict[str, float]
-    ) -> None:
+    def record(self, trainer: lightning.Trainer, moment: Moment, tables: Tables, scalars: dict[str, float]) -> None:
         """Called on the first process with each measurement."""
         self._measured.append(tables)
         for logger in trainer.loggers:

@@ -46,9 +46,7 @@ class Batch:
         weight = parts / sum(len(example.answer) for example in examples) if mine else 0.0
         mine = mine or [examples[0]]
         pack = Pack.of(padded([prompt + answer[:-1] for prompt, answer in mine]))
-        nodes = [
-            path[len(p) - 1 : len(p) - 1 + len(a)] for path, (p, a) in zip(pack.paths, mine, strict=True)
-        ]
+        nodes = [path[len(p) - 1 : len(p) - 1 + len(a)] for path, (p, a) in zip(pack.paths, mine, strict=True)]
         labels = np.concatenate([example.answer for example in mine])
         return cls(pack, np.concatenate(nodes), labels, weight, len(examples), progress)
 
@@ -105,9 +103,7 @@ class Epoch:
     def __iter__(self) -> Iterator[Batch]:
         curriculum, stage, team = self._curriculum, self._stage, Team.everyone()
         examples, pieces = curriculum.shuffled(self._number), self._trainer.accumulate_grad_batches
-        torch.manual_seed(
-            np.random.default_rng([curriculum.seed, self._number, team.rank + 1]).integers(2**32)
-        )
+        torch.manual_seed(np.random.default_rng([curriculum.seed, self._number, team.rank + 1]).integers(2**32))
         epochs_before = self._number - 1 - (curriculum.ends[self._index] - stage.epochs)
         for step in range(stage.steps_per_epoch):
             chosen = examples[step * stage.batch_size : (step + 1) * stage.batch_size]

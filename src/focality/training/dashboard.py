@@ -31,10 +31,6 @@ def workspace(entity: str, project: str, tasks: Sequence[str] = ("one", "two")) 
         for task in tasks
     ]
     figures = ["timeline", "accuracy", "by_layer", *(f"orders_{task}" for task in tasks)]
-    sections.append(
-        section("Every layer", [panels.MediaBrowser(media_keys=[figure_key(f)]) for f in figures], 1)
-    )
+    sections.append(section("Every layer", [panels.MediaBrowser(media_keys=[figure_key(f)]) for f in figures], 1))
     sections.append(section("Training", [line(key, key.partition("/")[2]) for key in TRAINING], 3))
-    return workspaces.Workspace(
-        entity=entity, project=project, name="Accuracy beside focality", sections=sections
-    )
+    return workspaces.Workspace(entity=entity, project=project, name="Accuracy beside focality", sections=sections)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import lightning
-import numpy as np
 import pandas as pd
 import torch
 from lightning.pytorch.plugins.environments import SLURMEnvironment
@@ -15,29 +14,26 @@ from lightning.pytorch.strategies import DDPStrategy
 from focality.errors import InputError
 from focality.models.adapters import Adapter, with_lora
 from focality.models.families import require_length
-from focality.models.hardware import forward_seconds, pick_accelerator
+from focality.models.hardware import pick_accelerator
 from focality.models.loading import ModelSource
 from focality.models.team import PATIENCE
-from focality.probe.probe import make_plan
-from focality.runs.about import About
+from focality.runs.about import About, library_versions
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.describing import describe_model
 from focality.runs.folder import RunFolder
 from focality.tasks.sampling import Selection
-from focality.terminal import console, duration
+from focality.terminal import console
+from focality.training.announcing import announce
 from focality.training.curriculum import Curriculum, Stage
 from focality.training.module import LoraModule
+from focality.training.monitor import StepMonitor
 from focality.training.preparing import inherit, spans_of
-from focality.training.recorder import Recorder, StepMonitor
+from focality.training.recorder import Recorder
 from focality.training.settings import Settings, TrainerSettings
 from focality.training.tracking import Tracker
 
-VERY_LONG = 2 * 3600  # seconds
 
-
-def start(
-    settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame
-) -> None:
+def start(settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame) -> None:
     source = ModelSource(settings.model.name, settings.model.revision)
     resolved = settings.model_dump()
     resolved["trainer"]["precision"] = _precision(settings.trainer, source.config)
@@ -59,28 +55,20 @@ def start(
 
 def resume(settings: Settings, folder: RunFolder) -> None:
     about = folder.about()
-    _fit(settings, folder, ModelSource(about.model, about.revision), about, folder.samples(), new=False)
+    source = ModelSource(about.model, about.revision)
+    _precision(settings.trainer, source.config)  # refuses a device that cannot keep the stored precision
+    _fit(settings, folder, source, about, folder.samples(), new=False)
 
 
 def _fit(
-    settings: Settings,
-    folder: RunFolder,
-    source: ModelSource,
-    about: About,
-    samples: pd.DataFrame,
-    *,
-    new: bool,
+    settings: Settings, folder: RunFolder, source: ModelSource, about: About, samples: pd.DataFrame, *, new: bool
 ) -> None:
     last = Checkpoint.read(path) if not new and (path := folder.last_checkpoint()) else None
     stages = []
     for stage in settings.curriculum.stages:
         rows = samples[samples["stage"] == stage.name]
-        stages.append(
-            Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size)
-        )
-    curriculum = Curriculum(
-        stages, source.tokenizer, settings.seed, done=int(last.moment.epoch) if last else 0
-    )
+        stages.append(Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size))
+    curriculum = Curriculum(stages, source.tokenizer, settings.seed, done=int(last.moment.epoch) if last else 0)
     require_length(source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
     tracker = Tracker()
     options = {"every_n_steps": settings.probe.every_n_steps, "arithmetic": settings.probe.arithmetic}
@@ -90,7 +78,7 @@ def _fit(
     )
     with ExitStack() as stack:
         if trainer.is_global_zero:
-            _announce(settings, folder, source, curriculum, recorder)
+            announce(settings, folder, source, curriculum, recorder)
             stack.enter_context(folder.writing(new=new))
             if not new and folder.last_checkpoint() != path:
                 raise InputError(f"Another process has just written the run {folder.path}.")
@@ -105,14 +93,16 @@ def _fit(
         if last and last.precision:
             trainer.precision_plugin.load_state_dict(last.precision)
         if trainer.is_global_zero:
-            if new:
-                folder.describe(about, samples)
+            if not new:
+                note = {
+                    "epoch": curriculum.done,
+                    "trainer": settings.trainer.model_dump(),
+                    "versions": library_versions(),
+                }
+                about = about.model_copy(update={"resumes": (*about.resumes, note)})
+            folder.describe(about, samples)
             folder.rewind(curriculum.steps_through(curriculum.done))
-            identity = {
-                "id": about.wandb_id,
-                "name": folder.path.resolve().name,
-                "group": settings.curriculum.name,
-            }
+            identity = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
             stack.enter_context(
                 tracker.open(folder.path, config=about.settings, **identity, **settings.wandb.model_dump())
             )
@@ -126,6 +116,13 @@ def _origin(settings: Settings, source: ModelSource) -> Checkpoint | None:
         return None
     origin = Checkpoint.read(Path(settings.lora.start_from))
     origin.adapter.require_base(source.name)
+    config, lora = origin.adapter.config, settings.lora
+    stored = {"rank": config.get("r"), "alpha": config.get("lora_alpha"), "dropout": config.get("lora_dropout")}
+    wrong = [f"lora.{name}={value}" for name, value in stored.items() if getattr(lora, name) != value]
+    if lora.targets and sorted(lora.targets) != sorted(config.get("target_modules") or ()):
+        wrong.append("lora.targets=null")
+    if wrong:  # the settings are the run's record, so they must be true of its adapter
+        raise InputError(f"The adapter in lora.start_from has other settings. Add {' '.join(wrong)}.")
     return origin
 
 
@@ -148,9 +145,7 @@ def _model(settings: Settings, source: ModelSource, adapter: Adapter | None) -> 
     return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
 
 
-def _trainer(
-    settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback]
-) -> lightning.Trainer:
+def _trainer(settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback]) -> lightning.Trainer:
     several = settings.devices * settings.num_nodes > 1
     precision: Any = settings.precision
     return lightning.Trainer(
@@ -170,40 +165,3 @@ def _trainer(
         enable_progress_bar=False,
         enable_model_summary=False,
     )
-
-
-def _announce(
-    settings: Settings, folder: RunFolder, source: ModelSource, curriculum: Curriculum, recorder: Recorder
-) -> None:
-    trainer, done = settings.trainer, curriculum.done
-    accelerator, processes = pick_accelerator(trainer.accelerator), trainer.devices * trainer.num_nodes
-    prompts = [problem.prompt for problem in recorder.probed]
-    nodes = make_plan(source.tokenizer, prompts, recorder.method.mask).nodes if prompts else 0
-    lines = [
-        f"Run      {folder.path}" + (f", from epoch {done}" if done else ""),
-        f"Model    {source.name}, on {processes} × {accelerator}, training in precision {trainer.precision}",
-        *(
-            f"Stage    {s.name}: {len(s.prompts):,} samples, {s.epochs} epochs, batches of {s.batch_size}"
-            for s in curriculum.stages
-        ),
-        f"Measure  accuracy on {len(recorder.answered)} held-out prompts; "
-        f"probe of {len(prompts)} prompts, {nodes:,} nodes ({recorder.method})",
-    ]
-    console.print("\n".join(lines))
-    if (
-        accelerator == "cpu"
-    ):  # on a GPU, small steps are not bound by arithmetic, so this estimate would be wrong
-        tokens = [sum(len(p) + len(a) for p, a in examples) for examples in curriculum.examples]
-        epochs = range(done + 1, curriculum.ends[-1] + 1)
-        steps = curriculum.steps_through(curriculum.ends[-1]) - curriculum.steps_through(done)
-        probes = len(epochs) + 1 + (steps // recorder.every_n_steps if recorder.every_n_steps else 0)
-        # A training token goes forward and back, in smaller matrices; an answer is about 10 nodes.
-        work = 2 * np.sum([tokens[curriculum.stage_index(e)] for e in epochs]) + probes * (
-            nodes + 10 * len(recorder.answered)
-        )
-        seconds = forward_seconds(work / trainer.num_nodes, source.block_weights, accelerator)
-        console.print(f"Time     about {duration(seconds)}")
-        if seconds > VERY_LONG:
-            console.print(
-                "This will take very long without a GPU. For a run of minutes, add experiment=quick."
-            )

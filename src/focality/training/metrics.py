@@ -31,9 +31,7 @@ class Accuracy(Metric):
         self.add_state("total", torch.tensor(0), dist_reduce_fx="sum")
 
     def update(self, continuations: Sequence[str], answers: Sequence[int | float | str]) -> None:
-        self.right += sum(
-            is_correct(text, answer) for text, answer in zip(continuations, answers, strict=True)
-        )
+        self.right += sum(is_correct(text, answer) for text, answer in zip(continuations, answers, strict=True))
         self.total += len(answers)
 
     def compute(self) -> Tensor:
@@ -54,9 +52,7 @@ class Focality(Metric):
         super().__init__(**options)
         self.skip_first_layer = skip_first_layer
         for name in "sums", "counts":
-            self.add_state(
-                name, torch.zeros(len(BANDS), len(SUMMARIES), dtype=torch.float64), dist_reduce_fx="sum"
-            )
+            self.add_state(name, torch.zeros(len(BANDS), len(SUMMARIES), dtype=torch.float64), dist_reduce_fx="sum")
 
     def update(self, games: Sequence[Interactions]) -> None:
         for game in games:
@@ -69,6 +65,4 @@ class Focality(Metric):
 
     def compute(self) -> dict[str, Tensor]:
         means = self.sums / self.counts
-        return {
-            f"{band}/{name}": means[i, j] for i, band in enumerate(BANDS) for j, name in enumerate(SUMMARIES)
-        }
+        return {f"{band}/{name}": means[i, j] for i, band in enumerate(BANDS) for j, name in enumerate(SUMMARIES)}

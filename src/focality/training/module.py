@@ -30,11 +30,7 @@ class LoraModule(lightning.LightningModule):
     ) -> None:
         super().__init__()
         self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
-        self._recompute, self._compile, self._optimizer_state = (
-            activation_checkpointing,
-            compile,
-            optimizer_state,
-        )
+        self._recompute, self._compile, self._optimizer_state = (activation_checkpointing, compile, optimizer_state)
 
     def on_fit_start(self) -> None:
         self._packed = PackedModel(self.model, training=True)
@@ -51,10 +47,7 @@ class LoraModule(lightning.LightningModule):
             group["lr"] = self.learning_rate * (1 - batch.progress)
         packed = self._packed
         logits = packed.logits(packed.hidden(batch.pack, batch.nodes))
-        return (
-            functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum")
-            * batch.weight
-        )
+        return functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.

@@ -9,10 +9,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from focality.errors import InputError, blaming
+from focality.runs.dotted import FREE, flatten, is_under
 from focality.runs.folder import RunFolder
 from focality.terminal import console, is_first_process
 from focality.training.preparing import draw_samples, selections_of
-from focality.training.settings import FREE, Settings, flatten, is_under
+from focality.training.settings import Settings
 
 
 def train(settings: Settings) -> None:
@@ -39,9 +40,7 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
         if is_under(key, FREE):
             section, _, name = key.rpartition(".")
             (fields[section] if section else fields)[name] = value
-    if changed := [
-        key for key, value in asked.items() if not is_under(key, FREE) and _differs(key, value, stored)
-    ]:
+    if changed := [key for key, value in asked.items() if not is_under(key, FREE) and _differs(key, value, stored)]:
         changes = "; ".join(f"{key} was {stored.get(key)!r}, not {asked[key]!r}" for key in changed)
         raise InputError(f"Cannot resume {path} with settings that would change its results: {changes}.")
     if folder.is_finished():

@@ -1,7 +1,6 @@
 """The settings of a run, which check themselves. Their defaults are in configs/train.yaml."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -10,20 +9,6 @@ from focality.tasks.task import Checked
 
 Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
-
-# These may change when a run is resumed: they say where and how fast it runs, not what it computes.
-FREE = (
-    "output_dir",
-    "resume",
-    "requeue",
-    "wandb",
-    "trainer.accelerator",
-    "trainer.devices",
-    "trainer.num_nodes",
-    "trainer.accumulate_grad_batches",
-    "trainer.activation_checkpointing",
-    "trainer.compile",
-)
 
 
 class ModelSettings(Checked):
@@ -81,7 +66,7 @@ class RevisitSettings(Checked):
 class ProbeSettings(Checked):
     tap: str
     score: str
-    mask: str | int | None
+    mask: Text | None
     tasks: Names | None
     every_n_steps: PositiveInt | None
     arithmetic: Literal["float32", "split", "float64"]
@@ -130,23 +115,6 @@ class Settings(Checked):
             raise ValueError("curriculum.stages: two stages have the same name")
         for task in [*(task for stage in stages for task in stage.mix), *(self.probe.tasks or ())]:
             if task not in self.tasks:
-                raise ValueError(
-                    f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}"
-                )
+                raise ValueError(f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}")
         _ = self.probe.method
         return self
-
-
-def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """
-    >>> flatten({"lora": {"rank": 8}, "seed": 0})
-    {'lora.rank': 8, 'seed': 0}
-    """
-    flat = {}
-    for key, value in settings.items():
-        flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
-    return flat
-
-
-def is_under(key: str, parents: tuple[str, ...]) -> bool:
-    return f"{key}.".startswith(tuple(f"{parent}." for parent in parents))

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from focality.errors import describe
-from focality.report.charts import Figure
+from focality.report.figure import Figure
 from focality.terminal import console
 from focality.training.keys import figure_key
 
@@ -41,9 +41,7 @@ class Tracker:
     def _start(self, folder: Path, mode: str, options: dict[str, Any]) -> None:
         import wandb
 
-        settings = wandb.Settings(
-            silent=True, console="off", disable_git=True, save_code=False, init_timeout=30
-        )
+        settings = wandb.Settings(silent=True, console="off", disable_git=True, save_code=False, init_timeout=30)
         options |= {"dir": folder, "settings": settings}
         if mode in ("auto", "online"):
             with self._guarded():
@@ -53,9 +51,7 @@ class Tracker:
         if self._run is None:
             self._run = wandb.init(mode="offline", **options)
             files = Path(self._run.dir).parent
-            console.print(
-                f"W&B is offline. View: `wandb leet {files}`. Upload: `wandb login`, `wandb sync {files}`."
-            )
+            console.print(f"W&B is offline. View: `wandb leet {files}`. Upload: `wandb login`, `wandb sync {files}`.")
         self._run.define_metric("epoch")
         self._run.define_metric("*", step_metric="epoch")
 
@@ -64,12 +60,8 @@ class Tracker:
             import wandb
 
             with self._guarded():
-                tables = {
-                    k: wandb.Table(dataframe=v) for k, v in values.items() if isinstance(v, pd.DataFrame)
-                }
-                self._run.log(
-                    {**values, **tables, **{figure_key(k): f.plotly() for k, f in (figures or {}).items()}}
-                )
+                tables = {k: wandb.Table(dataframe=v) for k, v in values.items() if isinstance(v, pd.DataFrame)}
+                self._run.log({**values, **tables, **{figure_key(k): f.plotly() for k, f in (figures or {}).items()}})
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
