@@ -56,7 +56,10 @@ def test_the_papers_figure_stands_beside_its_own_model_only(report):
 
 def test_heat_maps_are_centred_on_one(report):
     heat = next(figure for figure in figures(report) if figure.name == "heat-one")
-    assert [(trace["zmin"] + trace["zmax"]) / 2 for trace in heat.spec["data"]] == pytest.approx([1] * 6)
+    for trace in heat.spec["data"]:
+        assert trace["zmin"] == -trace["zmax"]
+        assert np.exp2(trace["z"]) == pytest.approx(np.array(trace["customdata"]), abs=0.003)
+        assert (trace["colorbar"]["tickvals"][2], trace["colorbar"]["ticktext"][2]) == (0, "1")
 
 
 @pytest.fixture(scope="module")

@@ -130,8 +130,8 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
     """The fixture was written by the first release, and is never to be made again."""
     fixture = shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "format_1")
     found = load_run(fixture / "run")
-    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == FORMAT_1_SIZES
-    assert found.focality["value"].sum() == pytest.approx(FORMAT_1_SUM)
+    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == (1, 159, 234, 106)
+    assert found.focality["value"].sum() == pytest.approx(256.5131078)
     assert Checkpoint.read(fixture / "run" / "adapters" / "two").samples.equals(found.samples)
     run("analyze", fixture / "run", "--out", tmp_path / "out").succeeds()
 

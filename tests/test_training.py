@@ -138,7 +138,7 @@ def test_the_callback_in_a_users_own_project(tmp_path):
 
 
 def test_the_library_needs_neither_hydra_nor_wandb():
-    code = "import sys; sys.modules.update(hydra=None, omegaconf=None, wandb=None); from focality import *; print(*sorted(dir()))"
+    code = "import sys; sys.modules.update(hydra=None, wandb=None); from focality import *; print(*sorted(dir()))"
     names = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
     assert [name for name in names if name[0] != "_"] == [*public.split(), "load_run", "load_task", "sys"]

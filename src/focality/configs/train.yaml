@@ -95,6 +95,8 @@ hydra:
       Choose with GROUP=OPTION:
 
       $APP_CONFIG_GROUPS
+      A task is trained with curriculum=own tasks.own.file=NAME_OR_FILE.
+
       Change with KEY=VALUE, as in tasks.one.epochs=3:
 
       $CONFIG

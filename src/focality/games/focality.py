@@ -17,7 +17,7 @@ BANDS = ("early", "middle", "late")
 SHUFFLES = 39
 
 
-def divide(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+def divide(top: np.ndarray | np.floating, bottom: np.ndarray) -> np.ndarray:
     """NaN where there is nothing to divide by."""
     return top / np.where(bottom == 0, np.nan, bottom)
 

@@ -33,7 +33,7 @@ def _tokenize(tokenizer: Any, texts: Sequence[str], answers: Sequence[object]) -
     """Ids and character spans of each prompt joined to its answer, since parts tokenize differently."""
     require_offsets(tokenizer)
     joined = [f"{text} {answer}" for text, answer in zip(texts, answers, strict=True)]
-    tokens = []
+    tokens: list[tuple[list[int], list[Any]]] = []
     for start in range(0, len(joined), 4096):  # the tokenizer's own records are large
         batch = tokenizer(joined[start : start + 4096], return_offsets_mapping=True, verbose=False)
         tokens += zip(batch["input_ids"], batch["offset_mapping"], strict=True)

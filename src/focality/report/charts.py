@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from focality.report.figure import DASHES, faint, numbers, palette, text
+from focality.report.figure import DASHES, DIVERGING, faint, numbers, palette, text
 from focality.report.grid import Grid
 
 
@@ -36,12 +36,14 @@ def lines(
     dash: str | None = None,
     slider: str | None = None,
     start: Any = None,
+    rescale: bool = False,
     stages: Sequence[tuple[str, float]] = (),
     label: Callable[[Any], str] = str,
 ) -> dict[str, Any]:
     """A curve of `value` for each `series`, shaded from `low` to `high`, and grey from `null_low` to `null_high`.
 
     The column `dash` picks the line's style, and the column `slider` gets a slider, at `start` or its end.
+    The y axes stay still as it moves, unless they `rescale`.
     """
     panels = {index: panel for index, panel in enumerate(places) if panel}
     everything = pd.concat([panel.data for panel in panels.values()])
@@ -52,7 +54,7 @@ def lines(
     styles = everything[dash].unique().tolist() if dash else []
     for index, panel in panels.items():
         peers = [p.data for p in panels.values() if p is panel or (p.scale and p.scale == panel.scale)]
-        y_range = panel.y_range or _range(pd.concat(peers), panel.reference)
+        y_range = panel.y_range or (None if rescale else _range(pd.concat(peers), panel.reference))
         axes = grid.axes(
             index, panel.title, x.capitalize(), panel.y_label, whole_ticks(panel.data[x]), {"range": y_range}
         )
@@ -81,6 +83,8 @@ def _curve(grid: Grid, axes: dict[str, str], rows: pd.DataFrame, x: str, name: s
         lows, highs = by_stop(low), by_stop(high)
         if not np.isnan(lows).all() and len(xs) > 1:
             edge = common | {"x": numbers(xs), "line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
+            if low == "null_low":  # outlined, so that it is not taken for context_free's interval
+                edge["line"] = {"width": 1, "color": "#999", "dash": "dot"}
             grid.add(dict(edge), numbers(lows))
             grid.add(edge | {"fill": "tonexty", "fillcolor": fill}, numbers(highs))
     look = {
@@ -113,39 +117,39 @@ def heat_maps(
     y: str,
     columns: int,
     *,
-    centre: float,
+    ratios: bool,
     stages: Sequence[tuple[str, float]] = (),
     x_axis: Mapping[str, Any] | None = None,
 ) -> dict[str, Any]:
-    """Blue below `centre`, red above. Panels with one scale share a colour bar, which stands by their row."""
+    """White at 0, or for `ratios` at 1, with half as blue as twice is red. Panels of one scale share a bar."""
     grid = Grid(len(panels), columns)
     grid.layout["margin"] |= {"t": 36}
     grid.layout["height"] -= 52
+
+    def shade(values: Any) -> Any:
+        return np.log2(values.clip(1 / 8, 8)) if ratios else values
+
     for index, panel in enumerate(panels):
         table = panel.data.pivot(index=y, columns=x, values="value")
         across = whole_ticks(table.columns) | dict(x_axis or {})
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, across, whole_ticks(table.index))
         peers = [i for i, p in enumerate(panels) if p.scale == panel.scale]
-        reach = np.nan_to_num(pd.concat([panels[i].data["value"] for i in peers]).sub(centre).abs().max()) or 1.0
+        reach = float(np.nan_to_num(shade(pd.concat([panels[i].data["value"] for i in peers])).abs().max())) or 1.0
         bottom, top = grid.layout[axes["yaxis"].replace("y", "yaxis")]["domain"]
-        grid.add(
-            {
-                "type": "heatmap",
-                **axes,
-                **{"x": numbers(table.columns), "y": numbers(table.index), "z": numbers(table)},
-                **{"zmin": centre - float(reach), "zmax": centre + float(reach)},
-                "colorscale": [[0, "#2166AC"], [0.5, "#F7F7F7"], [1, "#B2182B"]],
-                "showscale": index == peers[0],
-                "colorbar": {
-                    "title": {"text": text(panel.scale)},
-                    "thickness": 12,
-                    "y": top,
-                    "yanchor": "top",
-                    "len": top - bottom,
-                },
-                "hoverinfo": "x+y+z",
-            }
-        )
+        bar = {"title": {"text": text(panel.scale)}, "thickness": 12, "y": top, "yanchor": "top", "len": top - bottom}
+        if ratios:
+            ticks = np.linspace(-reach, reach, 5)
+            bar |= {"tickvals": ticks.tolist(), "ticktext": [f"{2**tick:.3g}" for tick in ticks]}
+        cells = {"x": numbers(table.columns), "y": numbers(table.index), "z": numbers(shade(table))}
+        scale = {
+            "zmin": -reach,
+            "zmax": reach,
+            "colorscale": DIVERGING,
+            "showscale": index == peers[0],
+            "colorbar": bar,
+        }
+        hover = {"customdata": numbers(table), "hovertemplate": "%{x}, %{y}: %{customdata}<extra></extra>"}
+        grid.add({"type": "heatmap"} | axes | cells | scale | hover)
         grid.mark_stages(axes, stages)
     return grid.spec()
 
@@ -165,6 +169,8 @@ def bars(
     for index, panel in enumerate(panels):
         names = pd.Index(panel.data[x].unique())
         ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names], "showgrid": False}
+        spare = max(0.6, (4 - len(names)) / 2)  # so that one bar does not fill the panel
+        ticks["range"] = [-spare, len(names) - 1 + spare]
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, ticks, {"range": panel.y_range})
         # Bars stand side by side only where several series share a place.
         places = panel.data.groupby(x, sort=False)
@@ -173,7 +179,7 @@ def bars(
             width=width, at=names.get_indexer(panel.data[x]) - 0.4 + width * (places.cumcount() + 0.5)
         )
         for key, rows in data.groupby(series, sort=False):
-            bar = {
+            bar: dict[str, Any] = {
                 "type": "bar",
                 "x": numbers(rows["at"]),
                 "y": numbers(rows["value"]),
@@ -183,7 +189,7 @@ def bars(
                 above, below = numbers(rows["high"] - rows["value"]), numbers(rows["value"] - rows["low"])
                 bar["error_y"] = {"array": above, "arrayminus": below, "thickness": 1, "width": 0, "color": "#555"}
             legend = {"name": text(key), "legendgroup": text(key), "showlegend": True, "hoverinfo": "y+name"}
-            grid.add(bar | axes | legend | {"marker": {"color": colours[key]}})
+            grid.add(bar | axes | legend | {"marker": {"color": colours[key], "opacity": 0.65 if marks else 1}})
         for (column, name), symbol in zip((marks or {}).items(), ("line-ew", "diamond"), strict=False):
             if data[column].notna().any():
                 marker = {"symbol": symbol, "size": 9, "color": "white", "line": {"width": 2, "color": "black"}}

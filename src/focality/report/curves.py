@@ -1,6 +1,5 @@
 """From a run's rows to the means, intervals and controls that figures draw."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -40,7 +39,7 @@ class Probed:
         return mean(self.summaries[:, :, in_band(self.summaries.shape[2], *bands)], 2)
 
 
-def _tidy(found: Estimate, labels: dict[str, Any], **axes: Sequence[Any]) -> pd.DataFrame:
+def _tidy(found: Estimate, labels: dict[str, Any], **axes: Any) -> pd.DataFrame:
     table = pd.MultiIndex.from_product([*([v] for v in labels.values()), *axes.values()], names=[*labels, *axes])
     return table.to_frame(index=False).assign(**{name: part.ravel() for name, part in found._asdict().items()})
 
@@ -135,7 +134,8 @@ class Curves:
         for task, answers in self.answers.items():
             for template, prompts in answers.prompts.reset_index().groupby("template", sort=False):
                 table = self._over_epochs(answers.correct[prompts.index], prompts, {"task": task, "template": template})
-                tables.append(table.assign(baseline=(prompts["answer"] == prompts["majority"]).mean()))
+                baseline = (prompts["answer"] == prompts["majority"]).mean()
+                tables.append(table.assign(baseline=baseline, low=np.nan, high=np.nan))  # Wilson's alone fits here
         return _as_shares(_join(tables))
 
     @cached_property

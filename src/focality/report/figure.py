@@ -24,6 +24,7 @@ COLOURS = {
 }
 # For targets and tasks: Paul Tol's muted colours, so that none is mistaken for a type.
 OTHERS = ("#332288", "#CC6677", "#44AA99", "#999933", "#882255", "#88CCEE", "#AA4499", "#117733", "#DDCC77")
+DIVERGING = [[0, "#2166AC"], [0.5, "#F7F7F7"], [1, "#B2182B"]]
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
 

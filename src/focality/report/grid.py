@@ -15,7 +15,8 @@ class Grid:
         self, count: int, columns: int, slider: str | None = None, stops: Sequence[Any] = (), height: int = _PANEL
     ) -> None:
         self.columns, self._rows, self._height = min(columns, count), -(-count // columns), height
-        self.slider, self.stops = (slider, list(stops)) if len(stops) > 1 else (None, [None])
+        self.slider = slider if len(stops) > 1 else None
+        self.stops: list[Any] = list(stops) if self.slider else [None]
         self.start = len(self.stops) - 1
         self._plot = self._rows * (height + _GAP) - _GAP
         self.traces: list[dict[str, Any]] = []
@@ -89,6 +90,7 @@ class Grid:
             if start:
                 self.rule(axes, x=start)
             label = {"text": text(name), "x": start, "y": 1, "xanchor": "left", "yanchor": "top", "showarrow": False}
+            label["bgcolor"] = "rgba(255,255,255,0.7)"
             where = {"xref": axes["xaxis"], "yref": f"{axes['yaxis']} domain", "font": {"size": 10, "color": "#555"}}
             self.layout["annotations"].append(label | where)
 

@@ -114,7 +114,7 @@ def cell(value: object) -> object:
 
 def _notes(target: Curves) -> list[str]:
     notes = [
-        f"Task {task}: focality is the mean over {len(p.prompts)} prompt(s) of {p.prompts['template'].nunique()} template(s)."
+        f"Task {task}: {len(p.prompts)} prompt(s) of {p.prompts['template'].nunique()} template(s) are probed."
         for task, p in target.probed.items()
     ]
     if target.about.first_layer_is_blind:

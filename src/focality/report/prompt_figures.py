@@ -115,7 +115,7 @@ def positions(tokens: tuple[str, ...], by_position: dict[str, np.ndarray]) -> Fi
         "The score at every token",
         "v is 1 (dark red) where masking changes nothing, and falls where a token's feature depends on the "
         "masked words. The probe reads the last column.",
-        heat_maps(panels, "token", "layer", 3, centre=0, x_axis=ticks | {"tickangle": -60}),
+        heat_maps(panels, "token", "layer", 3, ratios=False, x_axis=ticks | {"tickangle": -60}),
         pd.concat(panel.data for panel in panels),
     )
 

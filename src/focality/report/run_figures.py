@@ -6,7 +6,7 @@ import pandas as pd
 
 from focality.games.focality import SUMMARIES, TYPES
 from focality.report.charts import Panel, heat_maps, lines
-from focality.report.curves import ALL, Curves
+from focality.report.curves import ALL, UNTRAINED, Curves
 from focality.report.figure import Figure, gradient, palette
 
 NULLS = ["null_low", "null_high"]
@@ -63,7 +63,17 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
         "Accuracy beside focality",
         "Read across a row to see whether focality moves when accuracy does; 1 means no preference. "
         f"Dotted verticals start a stage, and the slider picks the early, middle or late layers. {shading}",
-        lines(panels, "epoch", "group", 3, colours=colours, slider="band", start="middle", stages=_stages(curves)),
+        lines(
+            panels,
+            "epoch",
+            "group",
+            3,
+            colours=colours,
+            slider="band",
+            start="middle",
+            rescale=True,
+            stages=_stages(curves),
+        ),
         pd.concat([accuracy, bands], ignore_index=True),
     )
 
@@ -72,9 +82,8 @@ def forgetting(curves: Curves) -> Figure:
     table, panels = curves.accuracy, []
     for task, rows in by_task(table):
         baseline = rows[rows["subset"] == ALL].assign(subset="most common answer", value=lambda t: t["baseline"])
-        counts = ", ".join(
-            f"{n} {subset.removeprefix('all ')}" for subset, n in rows.groupby("subset")["prompts"].max().items()
-        )
+        sizes = rows.groupby("subset")["prompts"].max()
+        counts = f"{sizes[ALL]} prompts, {sizes.get(UNTRAINED, 0)} with {UNTRAINED}"
         data = pd.concat([rows, baseline.drop(columns=["low", "high"])])
         panels.append(Panel(f"Task {task} ({counts})", data, "Accuracy", None, ACCURACY_RANGE))
     return Figure(
@@ -93,8 +102,8 @@ def heat(curves: Curves, task: str) -> Figure:
     return Figure(
         f"heat-{task}",
         f"Task {task}: every layer in every epoch",
-        "Red is a focus on that type or order, blue is neglect, and white is 1, no preference.",
-        heat_maps(panels, "epoch", "layer", 4, centre=1, stages=_stages(curves)),
+        "Red is a focus on that type or order, blue is neglect, and white is 1, no preference. The scale is logarithmic.",
+        heat_maps(panels, "epoch", "layer", 4, ratios=True, stages=_stages(curves)),
         table,
     )
 
@@ -138,7 +147,7 @@ def orders(table: pd.DataFrame, task: str, by: str = "") -> Figure:
     return Figure(
         f"orders-{task}",
         f"Task {task}: κ of every order",
-        f"Dark curves are small sets of words and light ones large sets; only prompts of one length are averaged. {INTERVALS}",
+        f"Dark curves are small sets and light ones large; only prompts of one length are averaged. {INTERVALS}",
         lines(panels, "layer", "order", 3, colours=colours, slider=None if by else "epoch", label="order {}".format),
         table,
     )

@@ -23,7 +23,7 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     >>> flatten({"lora": {"rank": 8}, "seed": 0})
     {'lora.rank': 8, 'seed': 0}
     """
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= flatten(value, f"{prefix}{key}.") if isinstance(value, Mapping) else {f"{prefix}{key}": value}
     return flat

@@ -114,7 +114,7 @@ def _csv(text: str, path: Path) -> Records:
                 )
             if delimiter != "," and regex.fullmatch(r"-?[1-9]\d{0,2}[.,]\d{3}", record.get("answer", "").strip()):
                 raise InputError(
-                    f"{path}, line {line}: in a file that is not comma-separated, the answer {record['answer']} may be a "
-                    "decimal or have thousands. Write it without a thousands separator."
+                    f"{path}, line {line}: the answer {record['answer']} may be a decimal or have thousands. "
+                    "Write it without a thousands separator."
                 )
             yield line, {name or "": value for name, value in record.items()}

@@ -79,7 +79,7 @@ class Curriculum(lightning.LightningDataModule):
     def train_dataloader(self) -> "Epoch":
         trainer = self.trainer
         assert trainer is not None
-        if len(self.stages) > 1 and trainer.reload_dataloaders_every_n_epochs != 1:
+        if len(self.stages) > 1 and trainer.reload_dataloaders_every_n_epochs != 1:  # type: ignore[attr-defined]
             raise InputError("Several stages need Trainer(reload_dataloaders_every_n_epochs=1).")
         return Epoch(self, trainer)
 

@@ -84,11 +84,11 @@ def _fit(
                 raise InputError(f"Another process has just written the run {folder.path}.")
         origin = last or _origin(settings, source)
         module = LoraModule(
-            _model(settings, source, origin and origin.adapter),
+            _model(settings, source, origin.adapter if origin else None),
             **settings.optimizer.model_dump(),
             activation_checkpointing=settings.trainer.activation_checkpointing,
             compile=settings.trainer.compile,
-            optimizer_state=last and last.optimizer,
+            optimizer_state=last.optimizer if last else None,
         )
         if last and last.precision:
             trainer.precision_plugin.load_state_dict(last.precision)
@@ -102,10 +102,8 @@ def _fit(
                 about = about.model_copy(update={"resumes": (*about.resumes, note)})
             folder.describe(about, samples)
             folder.rewind(curriculum.steps_through(curriculum.done))
-            identity = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
-            stack.enter_context(
-                tracker.open(folder.path, config=about.settings, **identity, **settings.wandb.model_dump())
-            )
+            run = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
+            stack.enter_context(tracker.open(folder.path, config=about.settings, **settings.wandb.model_dump() | run))
         trainer.fit(module, curriculum)
     if trainer.is_global_zero:
         console.print(f"Done. The report is {folder.report}")

@@ -23,7 +23,7 @@ def selections_of(settings: Settings) -> tuple[Selection, ...]:
                     task=load_task(task.file, name),
                     held_out=task.held_out,
                     probe_prompts=task.probe_prompts if probed else 0,
-                    probe_templates=task.probe_templates and tuple(task.probe_templates),
+                    probe_templates=None if task.probe_templates is None else tuple(task.probe_templates),
                 )
             )
     return tuple(selections)
