@@ -109,7 +109,7 @@ def test_other_methods_and_rounding_noise(finished, llama, tmp_path):
     _, tables = analyze(tmp_path / "out", finished, llama, *FEW[:3], "add_5,mul_5", "--sensitivity", "--noise")
     table = tables["sensitivity"]
     assert table.groupby("target")["method"].nunique().tolist() == [11, 11]  # " _" is two tokens for the tiny Llama
-    by_method = table[table["target"] == "finished"].set_index("method")["value"]
+    by_method = table[table["claim"].str.startswith("1.")].set_index("method")["value"]
     assert by_method[str(Method())] == pytest.approx(tables["findings"]["value"][0], abs=1e-4)
     _, other = analyze(tmp_path / "other", finished, *FEW[:3], "add_5,mul_5", "--score", "projection", "--mask", "zero")
     assert by_method[str(Method(score="projection", mask="zero"))] == pytest.approx(

@@ -102,7 +102,7 @@ def heat(curves: Curves, task: str) -> Figure:
     return Figure(
         f"heat-{task}",
         f"Task {task}: every layer in every epoch",
-        "Red is a focus on that type or order, blue is neglect, and white is 1, no preference. The scale is logarithmic.",
+        "On a log scale, red is a focus on that type or order, blue is neglect, and white is 1: no preference.",
         heat_maps(panels, "epoch", "layer", 4, ratios=True, stages=_stages(curves)),
         table,
     )
