@@ -24,7 +24,11 @@ def analyze(out, *arguments, **options):
 
 
 def test_a_run_is_drawn_without_torch(finished, tmp_path):
-    output = finish(script("analyze.py", finished, "--out", tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1"})).succeeds()
+    output = finish(
+        script(
+            "analyze.py", finished, "--out", tmp_path, env={"PYTHONPROFILEIMPORTTIME": "1", "PYTHONIOENCODING": "ascii"}
+        )
+    ).succeeds()
     assert "torch" not in output.split()
     expected = load_run(finished).accuracy.groupby(["task", "epoch"], observed=True)["correct"].mean()
     assert pd.read_csv(tmp_path / "summary.csv")["accuracy"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)

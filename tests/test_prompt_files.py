@@ -21,6 +21,7 @@ def read(tmp_path, name, content):
         ("a.tsv", f"prompt\tanswer\n{FIRST}\t1000\n{SECOND}\t2.50".encode("utf-16")),
         ("a.csv", f"sep=;\nMy prompts;;\n\n Answer ;PROMPT;note\n1000.0;{FIRST} ;x\n;;\n2.5;{SECOND};\n"),
         ("a.csv", CSV + CSV),
+        ("a.csv", CSV.replace("1000", "1.0E+03")),
         ("a.jsonl", f'{{"prompt": "{FIRST}", "answer": 1e3}}\n\n{{"Question": "{SECOND}", "answer": "2.5"}}'),
     ],
 )
@@ -45,6 +46,7 @@ def test_answers_are_optional(tmp_path):
         ("a.csv", CSV + f"{SECOND},3", "line 4: this prompt came before"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": ', "line 2: not one JSON object"),
         ("a.jsonl", '{"text": "a"}', "line 1: there is no prompt"),
+        ("a.csv", CSV + "Total,1002.5", "line 4: 'Total' looks like a row of totals"),
         ("a.txt", "\n", "has no prompts"),
         ("a.txt", "a " * 21, "line 1: .* 21 players"),
     ],

@@ -1,6 +1,7 @@
 """How the commands end when something is wrong: one message, a non-zero exit and no traceback."""
 
 import errno
+import io
 import logging
 import os
 import signal
@@ -15,6 +16,8 @@ from focality.errors import InputError, describe
 @contextmanager
 def as_command(when_out_of_memory: str) -> Iterator[None]:
     _quieten_libraries()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no κ
+        sys.stdout.reconfigure(errors="backslashreplace")
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # a SLURM launcher has its own plans for it
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:

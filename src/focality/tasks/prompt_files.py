@@ -6,7 +6,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import replace
-from decimal import Decimal
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +44,8 @@ def read_prompts(path: Path, operator_words: Collection[str] = OPERATOR_WORDS) -
                 source.strip(), _answer(record.get("answer")), "prompts", template, "", tuple(operator_words)
             )
             problem.prompt.require_probeable()
+            if problem.answer is not None and problem.prompt.roles in (("context",), ("operator",)):
+                raise InputError(f"{problem.text!r} looks like a row of totals, not a question")
             if problems.setdefault(problem.text, problem) != problem:
                 raise InputError("this prompt came before, with another answer, template or marks")
     if not problems:
@@ -56,7 +58,8 @@ def read_prompts(path: Path, operator_words: Collection[str] = OPERATOR_WORDS) -
 def _answer(value: Any) -> int | float | None:
     if value is None or not str(value).strip():
         return None
-    number = whole_number(f"{value:f}" if isinstance(value, Decimal) else str(value))
+    text = str(value).strip()
+    number = Fraction(text) if regex.fullmatch(r"-?\d+(\.\d+)?[eE][-+]?\d\d?", text) else whole_number(text)
     if number is None:
         raise InputError(f"the answer {value!r} is not a number such as 12, -2.5 or 1,000")
     return int(number) if number.denominator == 1 else float(number)
@@ -80,7 +83,7 @@ def _json_lines(text: str, path: Path) -> Records:
     for line, content in enumerate(text.split("\n"), 1):
         if content.strip():
             with blaming(f"{path}, line {line}: not one JSON object", ValueError, RecursionError):
-                record = json.loads(content, parse_float=Decimal)
+                record = json.loads(content, parse_float=str)
             if isinstance(record, str):
                 record = {"prompt": record}
             if not isinstance(record, dict):
