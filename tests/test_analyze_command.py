@@ -83,8 +83,10 @@ def test_any_mix_of_targets_is_compared_on_prompts_that_none_was_trained_on(fini
 
 
 def test_prompts_without_answers_and_answers_without_a_probe(opt, tmp_path):
-    (tmp_path / "own.txt").write_text("2 plus 2 is\n")
-    table = analyze(tmp_path / "out", opt, "--prompts", tmp_path / "own.txt")[1]["summary"]
+    (tmp_path / "own.txt").write_text("2 and 2 is\n")
+    output, tables = analyze(tmp_path / "out", opt, "--prompts", tmp_path / "own.txt")
+    table = tables["summary"]
+    assert "no accuracy" in output and "no operator word" in output
     assert table["operand"].notna().all() and "accuracy" not in table.dropna(axis=1)
     table = analyze(tmp_path / "out", opt, "--count", 0)[1]["accuracy"]
     assert table.groupby("task").size().to_dict() == {"one": 480, "two": 145}
@@ -182,3 +184,4 @@ def test_a_users_own_files_are_not_overwritten(finished, tmp_path):
     (tmp_path / "summary.csv").write_text("mine")
     run("analyze", finished, "--out", tmp_path).fails_with("summary.csv", "overwritten")
     assert (tmp_path / "summary.csv").read_text() == "mine"
+    run("analyze", finished / "adapters" / "one", "--out", finished).fails_with("report.html", "overwritten")

@@ -47,6 +47,7 @@ def test_answers_are_optional(tmp_path):
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": ', "line 2: not one JSON object"),
         ("a.jsonl", '{"text": "a"}', "line 1: there is no prompt"),
         ("a.csv", CSV + "Total,1002.5", "line 4: 'Total' looks like a row of totals"),
+        ("a.txt", "1. What is 2+2?", "line 1: this looks like a list item"),
         ("a.txt", "\n", "has no prompts"),
         ("a.txt", "a " * 21, "line 1: .* 21 players"),
     ],

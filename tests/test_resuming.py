@@ -65,6 +65,7 @@ def poison(module, *_):
 def test_a_killed_run_resumes_to_the_same_weights_and_tables(opt, finished, tmp_path, target, number, accident):
     outcome = train(opt, tmp_path / "run", "curriculum=recovery", before=partial(at_call, target, number, accident))
     assert outcome.code != 0 and "Traceback" not in outcome.output, outcome.output
+    assert outcome.code == -signal.SIGKILL or accident is fill_the_disk or "resume=" in outcome.output
     moved = (tmp_path / "run").rename(tmp_path / "moved")
     assert not RunFolder(moved).is_finished()
     assert load_run(moved).accuracy["epoch"].min() == 0  # what is there is whole

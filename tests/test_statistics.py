@@ -26,7 +26,7 @@ def test_the_standard_error_is_scipys_bootstrap_also_with_gaps():
     values[:12, 1:] = values[5, 0] = np.nan
     found = estimate(values.ravel(), np.repeat(np.arange(30), 4))
     error = scipy.stats.bootstrap(
-        [np.arange(30)], lambda drawn: np.nanmean(values[drawn]), method="basic", rng=0
+        [np.arange(30)], lambda drawn: np.nanmean(values[drawn]), method="basic", random_state=0
     ).standard_error
     assert (found.value, found.prompts) == (pytest.approx(np.nanmean(values)), 83)
     assert found.high - found.value == pytest.approx(error * np.sqrt(30 / 29) * scipy.stats.t.ppf(0.975, 28), rel=0.06)

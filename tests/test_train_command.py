@@ -81,7 +81,7 @@ def test_the_tables(finished):
         assert table["epoch"].dtype == int and table["prompt"].dtype == "category"
     assert found.samples.groupby("stage", observed=True).size().to_dict() == {"one": 50, "two": 70, "recovery": 25}
     assert (found.accuracy["correct"] == (found.accuracy["prediction"] == found.accuracy["answer"])).all()
-    assert (found.about.versions["torch"], found.about.mask_token) == (torch.__version__, "</s>")
+    assert (found.about.versions["peft"], found.about.mask_token) == (peft.__version__, "</s>")
 
 
 def test_plain_peft_loads_a_stages_adapter_and_it_gives_the_stored_focality(finished, opt):
@@ -202,6 +202,8 @@ def test_a_sweep_gives_separate_folders_and_wandb_runs(opt, tmp_path):
     folders = sorted(path.parent for path in tmp_path.glob("*/*/run.json"))
     assert [folder.name for folder in folders] == ["0-one-seed0", "1-one-seed1", "2-mixed-seed0", "3-mixed-seed1"]
     assert len({path.name for folder in folders for path in folder.glob("wandb/offline-run-*/*.wandb")}) == 4
+    run("analyze", folders[0].parent, "--out", tmp_path / "out").succeeds()
+    assert "2 seeds of 2-mixed-seed0" in (tmp_path / "out" / "findings.csv").read_text("utf-8")
     first, second = map(load_run, folders[:2])
     assert list(first.accuracy["prompt"]) == list(second.accuracy["prompt"])
     assert list(first.samples["prompt"]) != list(second.samples["prompt"])
@@ -226,7 +228,8 @@ def test_the_slurm_launcher_asks_for_a_task_a_device_and_requeues():
         ("seed=${nothing}", "nothing"),
         ("curriculum=three", "one_then_two"),
         ("curriculum=own", "tasks.own.file"),
-        ("model=gpt-9", "opt-1.3b"),
+        ("model=gpt-9", "model.name="),
+        ("tasks.own.file=three", "curriculum=own"),
         ("model.name=./no/such/folder", "no/such/folder"),
         ("tasks.one.samples=999999", "tasks.one.samples"),
         ("tasks.one.held_out=30", "only 23 valid"),

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Report | None:
     """Targets are run folders, checkpoints, PEFT adapters and models. None on all but the first process."""
-    request, names = request or Request(), _names([str(target) for target in targets])
+    request, names = request or Request(), _names([run for target in targets for run in _expand(str(target))])
     runs = {target: replace(load_run(target), name=name) for target, name in names.items() if _is_run(target)}
     # A run's tables answer a request unless it asks for another method or other prompts.
     stored = {
@@ -80,6 +80,13 @@ def _measure(
         if t in stored or t in measured
     ]
     return Report([Curves(run) for run in runs], [read() for read in studies], checks)
+
+
+def _expand(target: str) -> list[str]:
+    """A sweep's folder stands for its runs."""
+    sweep = Path(target).expanduser()
+    runs = sorted(str(path.parent) for path in sweep.glob("*/run.json")) if (sweep / "multirun.yaml").exists() else []
+    return runs or [target]
 
 
 def _is_run(target: str) -> bool:

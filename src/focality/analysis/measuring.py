@@ -69,7 +69,7 @@ class Measurer:
         weights = subject.weights[-1]
         layers = describe_model(weights.source, method).layers
         if (layer := self._request.layer or layers) > layers:
-            raise InputError(f"There is no layer {layer}: {subject.name} has {layers}.")
+            raise InputError(f"There is no layer {layer}: under {method.score}, {subject.name} has {layers}.")
         answering = self._add(Answering(self._cache, weights, [prompt.text]))
         studying = self._add(Studying(self._cache, weights, prompt, method, self._request.arithmetic))
         return lambda: studying.read(answering.read()[0], layer)

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from focality.report.figure import COLOURS
 from focality.report.page import Report, cell
-from focality.report.prompt_figures import PromptStudy
+from focality.report.prompt_figures import PromptStudy, layer_name
 from focality.terminal import console
 
 _SHORTER = {"operand_operator": "both", "context_free": "neither", "low_order": "low κ", "high_order": "high κ"}
@@ -18,14 +18,14 @@ def show(report: Report) -> None:
         hidden = ["tap", "score", "mask", "baseline", *["target"] * (len(report.targets) == 1)]
         title = "Accuracy, and R and κ in the late layers (both: operand_operator; neither: context_free)"
         _table(title, report.summary.drop(columns=hidden, errors="ignore").rename(columns=_SHORTER))
-        if len({target.about.method for target in report.targets}) > 1:
-            methods = "; ".join(f"{target.name} by {target.about.method}" for target in report.targets)
-            console.print(f"Their focality is not comparable, since they were probed differently: {methods}.\n")
+    for caveat in report.caveats:
+        console.print(f"Note: {caveat}")
     for target, rows in report.findings.dropna(subset="value").groupby("target", sort=False):
         console.print(f"Findings for {target}, with 95% intervals over templates:")
         for row in rows.itertuples():
             verdict = ", ".join(filter(None, [row.verdict, row.why]))
-            console.print(f"  {row.claim}: {verdict} ({cell(row.value)}, {cell(row.low)} to {cell(row.high)})")
+            interval = "" if pd.isna(row.low) else f" ({cell(row.low)} to {cell(row.high)})"
+            console.print(f"  {row.claim}\n      {cell(row.value)}{interval}: {verdict}")
     if "sensitivity" in report.checks:
         for (target, statistic), rows in report.checks["sensitivity"].groupby(["target", "statistic"], sort=False):
             _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict"]])
@@ -36,11 +36,12 @@ def show(report: Report) -> None:
 
 
 def _study(study: PromptStudy) -> None:
-    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}. At layer {study.layer}:")
+    where = layer_name(study.game, study.layer)
+    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}. At {where}:")
     colours = {label: COLOURS[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
     for found in study.game.top(layer=study.layer):
         words = Text(" ").join(Text(word, colours[word]) for word in found.words)
-        console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<16}  ", words))
+        console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<16}  ", words or "∅"))
 
 
 def _table(title: str, table: pd.DataFrame) -> None:

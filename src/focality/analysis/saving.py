@@ -10,7 +10,6 @@ from focality.files import whole
 from focality.report.comparison import stacked
 from focality.report.export import csv_text
 from focality.report.page import Report
-from focality.runs.folder import RunFolder
 from focality.runs.tables import concat, labelled
 from focality.training.tracking import Tracker
 
@@ -26,7 +25,7 @@ def writable(folder: Path | None) -> Path:
     """Check before the long work that the results can be written, and would replace only an analysis."""
     folder = folder or Path("outputs", f"{datetime.now():%Y%m%d-%H%M%S}-analysis-{secrets.token_hex(2)}")
     if not (folder / STAMP).exists():
-        for name in (*FILES, *([] if RunFolder(folder).exists() else ["report.html"])):
+        for name in (*FILES, "report.html"):
             if (folder / name).exists():
                 raise InputError(
                     f"{folder / name} is not from an analysis and would be overwritten. Set another --out."

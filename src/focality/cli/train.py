@@ -21,6 +21,11 @@ OUT_OF_MEMORY = (
     "In training, raise trainer.accumulate_grad_batches or set trainer.activation_checkpointing=true. "
     "In the probe, lower tasks.NAME.probe_prompts. In loading, choose a smaller model."
 )
+HINTS = {
+    "'model/": "for any other model, set model.name=ID_OR_FOLDER",
+    "'tasks.own.": "a task of your own needs curriculum=own",
+    "'task'": "a task is trained with curriculum=own tasks.own.file=NAME",
+}
 OmegaConf.register_new_resolver("focality.or", lambda value, default: value or default)
 
 
@@ -32,7 +37,8 @@ def main() -> None:
         except HydraException as error:
             message = describe(error).split(" Config search path")[0].split(" To append to your config")[0]
             cause = f" {describe(error.__cause__).split(' full_key')[0]}" if error.__cause__ else ""
-            raise InputError(f"{message}{cause} (--help lists the settings)") from error
+            hint = next((hint for sign, hint in HINTS.items() if sign in message), "--help lists the settings")
+            raise InputError(f"{message}{cause} ({hint})") from error
         except (OmegaConfBaseException, yaml.YAMLError) as error:
             raise InputError(f"Bad settings: {describe(error).split(' object_type')[0]}") from error
 
@@ -65,8 +71,7 @@ def _job(config: DictConfig) -> None:
                 "or hydra/launcher=slurm."
             )
         # Each job of a sweep has a new folder, so one that finds a run there has been queued again.
-        folder = f"{job.runtime.output_dir}-{settings.curriculum.name}-seed{settings.seed}"
-        settings = settings.model_copy(update={"output_dir": folder, "requeue": True})
+        settings = settings.model_copy(update={"output_dir": job.runtime.output_dir, "requeue": True})
     given = flatten(settings.model_dump())
     if settings.resume:
         # Defaults may differ from the stored settings. Only what the command line brought in counts.

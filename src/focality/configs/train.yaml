@@ -82,6 +82,7 @@ hydra:
     dir: .
   sweep:
     dir: ${focality.or:${output_dir},outputs}/sweep-${now:%Y%m%d-%H%M%S}
+    subdir: ${hydra.job.num}-${curriculum.name}-seed${seed}
   help:
     template: |
       Fine-tune a language model on arithmetic, and measure its accuracy and focality every epoch.

@@ -58,6 +58,26 @@ class Report:
         rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
         return rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
 
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Why something is missing or cannot be compared."""
+        targets, caveats = self.targets, []
+        if len({target.about.method for target in targets}) > 1:
+            methods = "; ".join(f"{target.name} by {target.about.method}" for target in targets)
+            caveats.append(f"Focality is not comparable, since the targets were probed differently: {methods}.")
+        if any(target.probed for target in targets) and not self.compared[0].probed:
+            caveats.append("No prompt was probed for all the targets, so their focality is not compared.")
+        if targets and not targets[0].answers:
+            caveats.append("There is no accuracy, since no prompt has an `answer`.")
+        roles = {
+            task: set(rows) for t in targets for task, rows in t.run.controls.groupby("task", observed=True)["roles"]
+        }
+        for task in (task for task, layouts in roles.items() if not any("operator" in layout for layout in layouts)):
+            caveats.append(
+                f"Task {task} has no operator word. Give it `operator_words`, or mark one as [[word|operator]]."
+            )
+        return caveats
+
     def sections(self) -> list[Section]:
         runs = [target for target in self.targets if target.is_run]
         sections = [Section(name, [seeds(group)]) for name, group in seed_groups(self.targets).items()]
@@ -89,6 +109,7 @@ class Report:
             title=", ".join(names),
             targets=self.targets,
             findings=self.findings,
+            caveats=self.caveats,
             sections=self.sections(),
             plotly=get_plotlyjs(),
         )
@@ -131,8 +152,6 @@ def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
         notes.append(
             "These are the prompts that all targets have and none was trained on; a run is shown at its last epoch."
         )
-    if len({target.about.method for target in targets}) > 1:
-        notes.append("The targets were probed by different methods, so their focality is not comparable.")
     return notes + [
         f"Layer 1 of {t.name} has seen no attention and is left out." for t in targets if t.about.first_layer_is_blind
     ]

@@ -26,6 +26,11 @@ class PromptStudy:
     by_position: dict[str, np.ndarray] | None = None  # a description of the mask: v, [layers, tokens]
 
 
+def layer_name(game: Interactions, layer: int) -> str:
+    """Log-odds has a single row."""
+    return "the output" if len(game.scores) == 1 else f"layer {layer}"
+
+
 def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Figure:
     layer = layer or len(game.scores)
     top = game.top(k, layer)
@@ -37,7 +42,9 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     labels = [" ".join(words[i] for i in members(found.subset)) or "∅" for found in top]
     grid = Grid(1, 1, height=26 * len(top) + 20)
     ticks = {"tickvals": list(range(len(top))), "ticktext": labels, "autorange": "reversed", "showgrid": False}
-    axes = grid.axes(0, f"Layer {layer}", "Interaction I", "Set of words", {"zeroline": True}, ticks)
+    axes = grid.axes(
+        0, layer_name(game, layer).capitalize(), "Interaction I", "Set of words", {"zeroline": True}, ticks
+    )
     for kind, rows in table.groupby("type", sort=False):
         bar = {"type": "bar", "orientation": "h", "x": rows["effect"].tolist(), "y": rows.index.tolist(), "width": 0.7}
         grid.add(
@@ -85,7 +92,13 @@ def concentration(game: Interactions, layer: int | None = None) -> Figure:
     curves = {"the strongest k": divide(carried[k - 1], carried[-1]), "if all were equal": k / len(carried)}
     table = pd.concat(pd.DataFrame({"sets": name, "k": k, "value": value}) for name, value in curves.items())
     colours = dict(zip(curves, ("#222222", "#BBBBBB"), strict=True))
-    spec = lines([Panel(f"Layer {layer}", table, "Share of Σ|I|", None, (0, 1.03))], "k", "sets", 1, colours=colours)
+    spec = lines(
+        [Panel(layer_name(game, layer).capitalize(), table, "Share of Σ|I|", None, (0, 1.03))],
+        "k",
+        "sets",
+        1,
+        colours=colours,
+    )
     spec["layout"]["xaxis"] |= {"type": "log", "dtick": 1, "title": {"text": "Number of sets, k"}}
     caption = "The further the dark curve is above the grey one, the more a few interactions explain the layer."
     return Figure("concentration", "How much the top k carry", caption, spec, table)
@@ -95,7 +108,7 @@ def shapley(game: Interactions, layer: int | None = None) -> Figure:
     layer = layer or len(game.scores)
     table = pd.DataFrame({"word": game.labels, "role": game.roles, "value": game.shapley_values()[layer - 1]})
     caption = "Each word's fair share of the whole prompt's score: every interaction is split evenly among its words."
-    spec = bars([Panel(f"Layer {layer}", table, "Shapley value")], "word", "role", 1)
+    spec = bars([Panel(layer_name(game, layer).capitalize(), table, "Shapley value")], "word", "role", 1)
     return Figure("shapley", "Shapley values", caption, spec, table)
 
 

@@ -75,6 +75,11 @@ def _lines(text: str, path: Path) -> Records:
             raise InputError(
                 f"{path}, line {line}: a tab suggests columns. Name the file .tsv, with a `prompt` column."
             )
+        if regex.match(r"\s*(\d+[.)]|[#•])\s", content):
+            raise InputError(
+                f"{path}, line {line}: this looks like a list item or a comment, and the model would read it. "
+                "Remove the mark, or use a .csv file."
+            )
         if content.strip():
             yield line, {"prompt": content}
 

@@ -104,7 +104,12 @@ def _fit(
             folder.rewind(curriculum.steps_through(curriculum.done))
             run = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
             stack.enter_context(tracker.open(folder.path, config=about.settings, **settings.wandb.model_dump() | run))
-        trainer.fit(module, curriculum)
+        try:
+            trainer.fit(module, curriculum)
+        except SystemExit:  # how Ctrl-C and SIGTERM come out of Lightning
+            if trainer.is_global_zero:
+                console.print(f"Interrupted. To continue, run train.py with resume={folder.path}")
+            raise
     if trainer.is_global_zero:
         console.print(f"Done. The report is {folder.report}")
 
