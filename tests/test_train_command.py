@@ -241,12 +241,13 @@ def test_the_slurm_launcher_asks_for_a_task_a_device_and_requeues():
         ("lora.targets=[nothing]", "lora.targets"),
         ("trainer.devices=99 trainer.accelerator=cuda", "CUDA devices"),
         ("trainer.devices=2 --multirun", "hydra/launcher=slurm"),
+        ("hydra/launcher=slurm --multirun", "needs a SLURM cluster"),
         ("output_dir=/dev/null/run", "Cannot write"),
         ("resume=nowhere", "not a run folder"),
     ],
 )
 def test_bad_settings(opt, tmp_path, override, cause):
-    train(opt, tmp_path / "run", *override.split()).fails_with(cause)
+    train(opt, tmp_path / "run", *override.split(), env={"PATH": ""}).fails_with(cause)
     assert not RunFolder(tmp_path / "run").exists()
 
 

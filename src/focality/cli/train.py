@@ -39,6 +39,10 @@ def main() -> None:
             cause = f" {describe(error.__cause__).split(' full_key')[0]}" if error.__cause__ else ""
             hint = next((hint for sign, hint in HINTS.items() if sign in message), "--help lists the settings")
             raise InputError(f"{message}{cause} ({hint})") from error
+        except RuntimeError as error:
+            if "srun" not in str(error):
+                raise
+            raise InputError("hydra/launcher=slurm needs a SLURM cluster, and `srun` is not here.") from error
         except (OmegaConfBaseException, yaml.YAMLError) as error:
             raise InputError(f"Bad settings: {describe(error).split(' object_type')[0]}") from error
 

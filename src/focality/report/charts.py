@@ -168,7 +168,10 @@ def bars(
     colours = colours or palette([name for panel in panels for name in panel.data[series]])
     for index, panel in enumerate(panels):
         names = pd.Index(panel.data[x].unique())
-        ticks = {"tickvals": list(range(len(names))), "ticktext": [text(name) for name in names], "showgrid": False}
+        labels = [text(name).replace(", ", "<br>") for name in names]
+        ticks: dict[str, Any] = {"tickvals": list(range(len(names))), "ticktext": labels, "showgrid": False}
+        if any("<br>" in label for label in labels):
+            ticks |= {"tickangle": 0, "tickfont": {"size": 10}}
         spare = max(0.6, (4 - len(names)) / 2)  # so that one bar does not fill the panel
         ticks["range"] = [-spare, len(names) - 1 + spare]
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, ticks, {"range": panel.y_range})

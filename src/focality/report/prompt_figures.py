@@ -79,7 +79,7 @@ def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, sk
     spec = lines([Panel("", table, "|I| / Z")], "layer", "set", 1, colours=colours)
     for i, trace in enumerate(spec["data"]):  # sets of one type share a colour, so markers tell them apart
         trace |= {"mode": "lines+markers", "marker": {"symbol": i % 25, "size": 7}}
-    spec["layout"]["legend"] = {"x": 1.02, "y": 1}
+    spec["layout"]["legend"] = {"x": 1.02, "y": 1, "tracegroupgap": 0}
     spec["layout"]["margin"]["t"] = 24
     caption = "Each of those sets' strength relative to the layer's mean, coloured by its type; 1 is average."
     return Figure("across-layers", "Their strength across layers", caption, spec, table)
@@ -99,7 +99,7 @@ def concentration(game: Interactions, layer: int | None = None) -> Figure:
         1,
         colours=colours,
     )
-    spec["layout"]["xaxis"] |= {"type": "log", "dtick": 1, "title": {"text": "Number of sets, k"}}
+    spec["layout"]["xaxis"] |= {"type": "log", "dtick": 1, "title": {"text": "Number of sets, k", "standoff": 6}}
     caption = "The further the dark curve is above the grey one, the more a few interactions explain the layer."
     return Figure("concentration", "How much the top k carry", caption, spec, table)
 

@@ -102,8 +102,12 @@ def _fit(
                 about = about.model_copy(update={"resumes": (*about.resumes, note)})
             folder.describe(about, samples)
             folder.rewind(curriculum.steps_through(curriculum.done))
-            run = {"id": about.wandb_id, "name": folder.path.resolve().name, "group": settings.curriculum.name}
-            stack.enter_context(tracker.open(folder.path, config=about.settings, **settings.wandb.model_dump() | run))
+            run: dict[str, Any] = settings.wandb.model_dump() | {
+                "id": about.wandb_id,
+                "name": folder.path.resolve().name,
+                "group": settings.curriculum.name,
+            }
+            stack.enter_context(tracker.open(folder.path, config=about.settings, **run))
         try:
             trainer.fit(module, curriculum)
         except SystemExit:  # how Ctrl-C and SIGTERM come out of Lightning
