@@ -36,6 +36,20 @@ def _mask_id(tokenizer: Any, mask: str | int | None) -> int:
     return BLANK if mask in EMBEDDING_MASKS else mask_token(tokenizer, mask)
 
 
+class Planner:
+    """Gives the work for some prompts, whose `nodes` is its size. The latest plan is kept for the next call."""
+
+    def __init__(self, tokenizer: Any, mask: str | int | None) -> None:
+        self._tokenizer, self._mask = tokenizer, mask
+        self._latest: tuple[list[Prompt], Plan] | None = None
+
+    def __call__(self, prompts: Iterable[str | Prompt]) -> Plan:
+        parsed = _parse(prompts)
+        if self._latest is None or self._latest[0] != parsed:
+            self._latest = parsed, make_plan(self._tokenizer, parsed, self._mask)
+        return self._latest[1]
+
+
 class Probe:
     """Call it with prompts to get one `Interactions` for each, in order.
 
@@ -60,19 +74,12 @@ class Probe:
         self.model, self.tokenizer, self.method = model, tokenizer, Method(tap, score, mask)
         self.arithmetic, self.team = arithmetic, team or Team()
         self._config, self._mask_id = language_model(model).config, _mask_id(tokenizer, mask)
-        self._planned: tuple[list[Prompt], Plan] | None = None
+        self.plan = Planner(tokenizer, mask)
 
     @property
     def first_layer_is_blind(self) -> bool:
         """Whether layer 1 is read before any attention, which makes its focality meaningless."""
         return first_layer_is_blind(self._config, self.method.tap)
-
-    def plan(self, prompts: Iterable[str | Prompt]) -> Plan:
-        """The work for these prompts; `nodes` is its size. The latest plan is kept for the next call."""
-        parsed = _parse(prompts)
-        if self._planned is None or self._planned[0] != parsed:
-            self._planned = parsed, make_plan(self.tokenizer, parsed, self.method.mask)
-        return self._planned[1]
 
     def __call__(self, prompts: Iterable[str | Prompt], label: str | None = None) -> list[Interactions]:
         """With a `label`, show progress."""

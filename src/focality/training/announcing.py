@@ -5,7 +5,6 @@ import numpy as np
 from focality.models.decoding import answer_nodes
 from focality.models.hardware import forward_seconds, pick_accelerator
 from focality.models.loading import ModelSource
-from focality.probe.probe import make_plan
 from focality.runs.folder import RunFolder
 from focality.terminal import console, duration
 from focality.training.curriculum import Curriculum
@@ -21,7 +20,7 @@ def announce(
     trainer, done = settings.trainer, curriculum.done
     accelerator, processes = pick_accelerator(trainer.accelerator), trainer.devices * trainer.num_nodes
     prompts = [problem.prompt for problem in recorder.probed]
-    nodes = make_plan(source.tokenizer, prompts, recorder.method.mask).nodes if prompts else 0
+    nodes = recorder.plan(prompts).nodes if prompts else 0
     answers = answer_nodes(source.config, source.tokenizer, [problem.text for problem in recorder.answered])
     lines = [
         f"Run      {folder.path}" + (f", from epoch {done}" if done else ""),

@@ -11,7 +11,7 @@ from focality.errors import InputError
 from focality.models.decoding import greedy_answers
 from focality.models.team import Team
 from focality.probe.method import Method
-from focality.probe.probe import Probe
+from focality.probe.probe import Planner, Probe
 from focality.runs.tables import Moment, Tables, accuracy_table, probe_tables
 from focality.tasks.task import Problem
 from focality.training.keys import accuracy_key, focality_key
@@ -48,6 +48,7 @@ class InteractionProbe(lightning.Callback):
             problem.prompt.require_probeable()
         self.tokenizer, self.method, self.every_n_steps = tokenizer, Method(tap, score, mask), every_n_steps
         self._trained_facts, self._arithmetic, self._model = trained_facts, arithmetic, model
+        self.plan = Planner(tokenizer, mask)  # it needs no model, so the work can be sized before one is loaded
         self._probe: Probe | None = None
         self._measured: list[Tables] = []
         self._last: Moment | None = None
@@ -87,6 +88,7 @@ class InteractionProbe(lightning.Callback):
         if self._probe is None:
             model = module if self._model is None else self._model
             self._probe = Probe(model, self.tokenizer, **vars(self.method), arithmetic=self._arithmetic, team=team)
+            self._probe.plan = self.plan
         answering, probing = (
             f"Epoch {moment.epoch:.4g}: {what}" if trainer.is_global_zero else None for what in ("accuracy", "probe")
         )
