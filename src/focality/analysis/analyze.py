@@ -30,7 +30,7 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     stored = {
         t: run for t, run in runs.items() if request.method(run.about) == run.about.method and not request.prompts
     }
-    if len(stored) == len(names) and not (request.prompt or request.sensitivity or request.noise):
+    if len(stored) == len(names) and not request.needs_weights:
         return Report([Curves(_narrowed(run, request)) for run in stored.values()])
 
     from focality.analysis.subjects import Subject
@@ -39,7 +39,7 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     for target, name in names.items():
         if target not in runs:
             subjects[target] = Subject.of(target, name, request.base_model)
-        elif target not in stored or request.prompt or request.sensitivity or request.noise:
+        elif target not in stored or request.needs_weights:
             subjects[target] = Subject.of_run(runs[target], RunFolder(target), request.base_model)
     return _measure({target: runs.get(target) or subjects[target] for target in names}, stored, subjects, request)
 

@@ -41,6 +41,11 @@ class Request:
     def chooses_prompts(self) -> bool:
         return bool(self.tasks or self.templates or self.count is not None or self.accuracy_count or self.prompts)
 
+    @property
+    def needs_weights(self) -> bool:
+        """Whether even a run whose tables answer the rest has to be loaded."""
+        return bool(self.prompt or self.sensitivity or self.noise)
+
     def method(self, about: About | None) -> Method:
         stored = about.method if about else Method()
         tap = self.tap or (Method.tap if stored.tap == "output" else stored.tap)

@@ -15,6 +15,16 @@ from focality.errors import InputError, describe
 
 @contextmanager
 def as_command(when_out_of_memory: str) -> Iterator[None]:
+    try:
+        with as_job(when_out_of_memory):
+            yield
+    except InputError as error:
+        sys.exit(f"Error: {error}")
+
+
+@contextmanager
+def as_job(when_out_of_memory: str) -> Iterator[None]:
+    """Prepare the process, and turn every failure that the user can mend into an InputError."""
     _quieten_libraries()
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no κ
         sys.stdout.reconfigure(errors="backslashreplace")
@@ -22,16 +32,14 @@ def as_command(when_out_of_memory: str) -> Iterator[None]:
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
     try:
         yield
-    except InputError as error:
-        sys.exit(f"Error: {error}")
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
-        sys.exit(f"Error: {'the disk is full; what was saved before is whole. ' if full else ''}{describe(error)}")
+        full = "the disk is full; what was saved before is whole. " * (error.errno in (errno.ENOSPC, errno.EDQUOT))
+        raise InputError(full + describe(error)) from error
     except (MemoryError, RuntimeError) as error:
         if isinstance(error, MemoryError) or any(s in str(error) for s in ("out of memory", "can't allocate memory")):
-            sys.exit(f"Error: out of memory. {when_out_of_memory}")
+            raise InputError(f"out of memory. {when_out_of_memory}") from error
         raise
 
 

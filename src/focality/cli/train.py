@@ -13,7 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from focality.cli.failing import as_command
+from focality.cli.failing import as_command, as_job
 from focality.errors import InputError, blaming, describe
 from focality.runs.dotted import flatten, is_under
 
@@ -49,13 +49,9 @@ def main() -> None:
 
 @hydra.main("pkg://focality.configs", "train", version_base="1.3")
 def _run(config: DictConfig) -> None:
-    try:
-        with as_command(OUT_OF_MEMORY):  # again, since a launcher may run a job in another process
-            _job(config)
-    except SystemExit as stop:
-        if isinstance(stop.code, str) and HydraConfig.get().mode == RunMode.MULTIRUN:
-            raise InputError(stop.code.removeprefix("Error: ")) from None  # Hydra then runs the other jobs
-        raise
+    # A launcher may run a job in another process. After an error, as opposed to an exit, a sweep goes on.
+    with as_job(OUT_OF_MEMORY):
+        _job(config)
 
 
 def _job(config: DictConfig) -> None:
