@@ -95,6 +95,21 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(o
     assert all(weight.isfinite().all() for weight in Checkpoint.read(path).adapter.weights.values())
 
 
+def lock_the_report(*_):
+    raise PermissionError("report.html is in use")
+
+
+def test_a_report_that_cannot_be_drawn_does_not_end_the_run(opt, finished, tmp_path):
+    accident = partial(at_call, "focality.report.page:Report.write", 2, lock_the_report)
+    assert "report.html is in use" in train(opt, tmp_path, "curriculum=recovery", before=accident).succeeds()
+    assert_same_run(tmp_path, finished)
+
+
+def test_a_run_makes_its_plan_once(opt, tmp_path):
+    second_plan = partial(at_call, "focality.probe.plan:Plan.__init__", 2, partial(send, signal.SIGKILL))
+    assert "Epoch 3 of 3" in train(opt, tmp_path, before=second_plan).succeeds()
+
+
 def test_resuming_a_finished_run_does_nothing(finished):
     before = {path: path.lstat().st_mtime_ns for path in finished.rglob("*")}
     assert "already finished" in run("train", f"resume={finished}", "trainer.devices=2", "seed=0").succeeds()

@@ -6,6 +6,7 @@ from typing import Any
 import lightning
 import pandas as pd
 
+from focality.errors import describe
 from focality.models.adapters import Adapter
 from focality.report.curves import Curves
 from focality.report.page import Report
@@ -86,5 +87,8 @@ class Recorder(InteractionProbe):
 
     def _draw(self, moment: Moment, latest: Tables) -> None:
         curves = Curves(self._folder.run(latest))
-        self._tracker.log({"epoch": moment.epoch}, tracked_figures(curves))
-        Report([curves]).write(self._folder.report)
+        try:
+            self._tracker.log({"epoch": moment.epoch}, tracked_figures(curves))
+            Report([curves]).write(self._folder.report)
+        except Exception as error:  # figures can be drawn again from the tables, so they are not worth a run
+            console.print(f"The report was not updated (analyze.py can draw it): {describe(error)}")
