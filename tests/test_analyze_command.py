@@ -12,7 +12,7 @@ import torch
 from focality import Probe, load_run
 from focality.probe.method import Method
 from tests import tiny
-from tests.commands import finish, run, script
+from tests.commands import finish, run, script, train
 from tests.test_resuming import at_call, send
 
 FEW = "--tasks", "one", "--templates", "*_5", "--count", 2
@@ -80,6 +80,16 @@ def test_any_mix_of_targets_is_compared_on_prompts_that_none_was_trained_on(fini
     _, tables = analyze(tmp_path / "out", finished, llama, "--wandb", env={"WANDB_MODE": "offline"})
     assert tables["by_layer"].groupby(["task", "target"])["prompts"].max().tolist() == [4, 4, 1, 1]
     assert list((tmp_path / "out").glob("wandb/offline-run-*/files/media/plotly/figures/*"))
+
+
+def test_a_checkpoint_stands_for_the_curriculum_that_ends_there(finished, opt, tmp_path):
+    train(opt, tmp_path / "plain", "curriculum=one_then_two").succeeds()
+    output, tables = analyze(
+        tmp_path / "out", finished / "checkpoints" / "epoch_003.ckpt", tmp_path / "plain", finished
+    )
+    largest = tables["differences"].groupby("target")["value"].agg(lambda values: values.abs().max())
+    assert largest["plain"] < 1e-5 and largest["finished"] > 1e-3
+    assert "Minus finished/epoch_003" in output
 
 
 def test_prompts_without_answers_and_answers_without_a_probe(opt, tmp_path):

@@ -18,6 +18,10 @@ def show(report: Report) -> None:
         hidden = ["tap", "score", "mask", "baseline", *["target"] * (len(report.targets) == 1)]
         title = "Accuracy, and R and κ in the late layers (both: operand_operator; neither: context_free)"
         _table(title, report.summary.drop(columns=hidden, errors="ignore").rename(columns=_SHORTER))
+    for minus, rows in report.differences.groupby("minus"):
+        shown = rows[rows["measure"].isin(["accuracy", "operand_operator"]) & rows["band"].isin(["", "late"])]
+        title = f"Minus {minus}, paired by prompt, with 95% intervals (R in the late layers)"
+        _table(title, shown[["target", "task", "measure", "value", "low", "high"]])
     for caveat in report.caveats:
         console.print(f"Note: {caveat}")
     for target, rows in report.findings.dropna(subset="value").groupby("target", sort=False):

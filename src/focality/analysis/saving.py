@@ -16,7 +16,8 @@ from focality.training.tracking import Tracker
 CURVES = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
 FILES = (
     "focality.parquet",
-    *(f"{n}.csv" for n in (*CURVES, "summary", "compared", "accuracy", "findings", "noise", "sensitivity")),
+    *(f"{name}.csv" for name in CURVES),
+    *(f"{name}.csv" for name in ("summary", "compared", "differences", "accuracy", "findings", "noise", "sensitivity")),
 )
 STAMP = ".focality-analysis"  # marks a folder whose files of those names are ours to replace
 
@@ -51,6 +52,8 @@ def write(report: Report, folder: Path) -> None:
         tables |= {"summary": report.summary, "findings": report.findings, "accuracy": answers}
         if len(report.targets) > 1:
             tables["compared"] = stacked(report.compared, "by_layer")
+        if len(report.differences):
+            tables["differences"] = report.differences
         with whole(folder / "focality.parquet") as scratch:
             focality.to_parquet(scratch, index=False)
     for name, table in tables.items():

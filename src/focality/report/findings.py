@@ -167,9 +167,9 @@ def _across_models(models: Sequence[Curves]) -> dict[str, Any]:
 
 
 def seed_groups(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
-    """The sets of runs that differ only in seed, by a name for each."""
+    """The sets of runs, or of their checkpoints, that differ only in seed, by a name for each."""
     groups: dict[str, dict[int, Curves]] = {}
-    for run in (target for target in targets if target.is_run):
+    for run in (target for target in targets if "seed" in target.about.settings):
         groups.setdefault(repr((run.about.recipe, run.epochs.tolist())), {}).setdefault(run.about.settings["seed"], run)
     found = [list(group.values()) for group in groups.values() if len(group) > 1]
     return {f"{len(runs)} seeds of {runs[0].name}": runs for runs in found}

@@ -15,6 +15,7 @@ from plotly.offline import get_plotlyjs
 from focality.files import whole
 from focality.report.comparison import comparable, comparison_figures, sensitivity_figure, stacked
 from focality.report.curves import ALL, Curves
+from focality.report.differences import difference_figures, differences
 from focality.report.export import csv_text
 from focality.report.figure import Figure
 from focality.report.findings import findings, seed_groups
@@ -46,6 +47,10 @@ class Report:
     def findings(self) -> pd.DataFrame:
         runs = [target for target in self.targets if target.is_run]
         return findings(runs, self.compared if len(runs) < len(self.targets) else [])
+
+    @cached_property
+    def differences(self) -> pd.DataFrame:
+        return differences(self.compared)
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -80,13 +85,15 @@ class Report:
 
     def sections(self) -> list[Section]:
         runs = [target for target in self.targets if target.is_run]
-        sections = [Section(name, [seeds(group)]) for name, group in seed_groups(self.targets).items()]
+        sections = [Section(name, [seeds(group)]) for name, group in seed_groups(runs).items()]
         sections += [Section(f"Run {run.name}", run_figures(run), _notes(run)) for run in runs]
         if len(self.targets) == len(runs) == 1:
             sections.append(Section("At the last epoch", comparison_figures(self.compared, focality=False)))
         elif self.targets:
             title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
             sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
+        if len(self.differences):
+            sections.append(Section("Differences", difference_figures(self.differences)))
         for model in (target for target in self.targets if target not in runs and target.probed):
             sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
         if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():

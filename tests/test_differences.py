@@ -1,0 +1,58 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.stats
+
+from focality import Method
+from focality.report.curves import Curves
+from focality.report.page import Report
+from tests.synthetic import synthetic_run
+
+
+def changed(run, **about):
+    return replace(run, name=f"other {run.name}", about=run.about.model_copy(update=about))
+
+
+def differences(*runs):
+    return Report([Curves(run) for run in runs]).differences.set_index(["task", "band", "measure"]).sort_index()
+
+
+def test_seeds_are_averaged_and_prompts_are_paired():
+    options = {"templates": 12, "prompts": 3}
+    plain = [synthetic_run(seed, boosts=[1], accuracies=[0.3], **options) for seed in (0, 1)]
+    better = [changed(synthetic_run(seed, boosts=[3], accuracies=[0.9], **options), revision="b") for seed in (2, 3, 4)]
+    table = differences(plain[0], *better, plain[1])
+    assert set(zip(table["target"], table["minus"], strict=True)) == {("3 seeds of other run 2", "2 seeds of run 0")}
+
+    def by_template(runs, name, column, where):
+        rows = (getattr(run, name).query(f"task == 'two' and {where}") for run in runs)
+        return pd.concat([part.groupby("template", observed=True)[column].mean() for part in rows], axis=1)
+
+    for key, source in {
+        ("", "accuracy"): ("accuracy", "correct", "epoch == 0"),
+        ("late", "operand_operator"): ("focality", "value", "layer == 3 and group == 'operand_operator'"),
+    }.items():
+        row, ours, theirs = table.loc[("two", *key)], by_template(better, *source), by_template(plain, *source)
+        paired = scipy.stats.ttest_rel(ours.mean(axis=1), theirs.mean(axis=1)).confidence_interval()
+        assert row["value"] == pytest.approx(np.mean(paired), abs=1e-6)
+        assert row["high"] - row["low"] == pytest.approx(paired.high - paired.low, rel=0.08)
+        assert row["seeds_low"] == pytest.approx(ours.mean().min() - theirs.mean().max(), abs=1e-6)
+        assert row["seeds_high"] == pytest.approx(ours.mean().max() - theirs.mean().min(), abs=1e-6)
+        assert row["low"] > 0 and row["prompts"] == 36
+
+
+def test_the_order_of_the_rows_does_not_matter():
+    run = synthetic_run(0, boosts=[1])
+    backwards = replace(run, **{name: getattr(run, name)[::-1] for name in ("accuracy", "focality", "controls")})
+    table = differences(run, changed(backwards, revision="b"))
+    assert len(table) == 2 * (1 + 3 * 6)
+    assert (table[["value", "low", "high"]] == 0).all(axis=None) and table["seeds_low"].isna().all()
+
+
+def test_only_like_results_are_subtracted():
+    first, second = (synthetic_run(seed, boosts=[1]) for seed in (0, 1))
+    table = differences(first, changed(second, method=Method(tap="residual")))
+    assert table.index.tolist() == [("one", "", "accuracy"), ("two", "", "accuracy")]
+    assert differences(first, second).empty  # two seeds of one recipe are one target
