@@ -20,6 +20,9 @@ from tests import tiny
         ("8÷2−1×.5", "8 ÷ 2 − 1 × .5", "n*n*n*n"),
         ("5-3 or 4x2 or 9 – 1", "5 - 3 or 4 x 2 or 9 – 1", "n*ncn*ncn*n"),
         ("twenty-one, a 3-digit sum – GPT-2's 2nd", "twenty-one a 3-digit sum GPT-2's 2nd", "ccc*cc"),
+        ("4 ‐ 2 or 5—3 or 4 ⁄ 2", "4 ‐ 2 or 5 — 3 or 4 ⁄ 2", "n*ncn*ncn*n"),
+        ("1'000 m² over ½, 2½ or 4²", "1'000 m² over ½ 2½ or 4 ²", "nc*nncnn"),
+        ("[[12]] [[345]] or 1 2345 or 0.5 100", "12 345 or 1 2345 or 0.5 100", "nncnncnn"),
         ("1,2 and 1,2345.", "1 2 and 1 2345", "nncnn"),
         (unicodedata.normalize("NFD", "Combien coûte ça divided by 7"), "Combien coûte ça divided by 7", "ccc*cn"),
         ("कितना है ४", "कितना है ४", "ccn"),
@@ -31,11 +34,18 @@ def test_words_and_roles(text, words, roles):
     assert "".join({"context": "c", "operand": "n", "operator": "*"}[role] for role in prompt.roles) == roles
 
 
+def test_a_number_with_a_space_is_one_operand_once_it_is_marked():
+    prompt = Prompt.parse("[[1 000]] plus 1 ½")
+    assert (prompt.words, prompt.roles) == (("1 000", "plus", "1 ½"), ("operand", "operator", "operand"))
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("", "no words"),
         (" ?! ", "no words"),
+        ("What is 1\u00a0000 plus 2", r"Write \[\[1 000\]\] if so"),
+        ("12 345 678", r"else \[\[12\]\] \[\[345\]\] \[\[678\]\]"),
         ("[[a", "not part of"),
         ("[[a|verb]]", "Unknown role"),
         ("[[2 plus]]", "Name its role"),
@@ -96,7 +106,7 @@ def test_answers(text, answer, right):
     assert is_correct(text, answer) == right
 
 
-@given(st.text("0123., -a", max_size=8), st.text("0123., -a", max_size=4))
+@given(st.text("0123.,' -a", max_size=8), st.text("0123.,' -a", max_size=4))
 def test_a_complete_number_never_changes(text, more):
     if is_complete(text):
         assert first_number(text + more) == first_number(text)

@@ -4,11 +4,11 @@ from fractions import Fraction
 
 import regex
 
-from focality.tasks.words import NUMBER
+from focality.tasks.words import NUMBER, THOUSANDS
 
 MAX_ANSWER_TOKENS = 8
 _SIGNED = regex.compile(rf"(?P<minus>[-−])?(?P<digits>{NUMBER})")
-_MAY_GO_ON = regex.compile(r"\.?|[,\u202f\u2009]\d{0,2}")
+_MAY_GO_ON = regex.compile(rf"\.?|{THOUSANDS}\d{{0,2}}")
 
 
 def first_number(text: str) -> Fraction | None:

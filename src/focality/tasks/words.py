@@ -13,16 +13,17 @@ from focality.games.focality import ROLES
 MAX_PLAYERS = 20
 OPERATOR_WORDS = ("plus", "minus", "times", "over", "sum", "difference", "product", "ratio", "divided", "multiply")
 
-# Thousands are set off by a comma, or by the narrow spaces that typesetting uses for it.
-NUMBER = r"(?:\d{1,3}(?:[,\u202f\u2009]\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
-_LETTERS = r"\p{L}[\p{L}\p{M}\u00ad\u200c\u200d]*"
+THOUSANDS = r"[,'’\u202f\u2009]"  # a comma, the Swiss apostrophe, or typesetting's narrow spaces
+NUMBER = rf"(?:\d{{1,3}}(?:{THOUSANDS}\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+_SPACED = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)")
+_LETTERS = r"\p{L}[\p{L}\p{M}\p{No}\u00ad\u200c\u200d]*"  # m² is one word
 _TAIL = rf"(?:['’\-‐‑]{_LETTERS}|(?<=\p{{L}}\p{{L}})[\-‐‑]\d+)*"  # twenty-one, Tom's, GPT-2
 _WORD = regex.compile(
     rf"""
       (?P<context>\d+(?:(?:st|nd|rd|th)\b|[\-‐‑](?=\p{{L}}\p{{L}}){_LETTERS}){_TAIL})  # 2nd, 3-digit
-    | (?P<operand>{NUMBER})
-    | (?P<operator>[-+−*/×÷＋－＊／∗∕⋅·✕✖➕➖➗^]
-        | (?<=[\d)]\s*)[xX–](?=\s*[\d(]))  # x, and autocorrect's dash, between numbers
+    | (?P<operand>(?:\d+[ ]?)?[¼-¾⅐-⅞] | {NUMBER} | [⁰¹²³⁴-⁹]+)
+    | (?P<operator>[-+−*/×÷＋－＊／∗∕⁄⋅·✕✖➕➖➗^]
+        | (?<=[\d)]\s*)[xX‐‑‒–—](?=\s*[\d(]))  # x, and autocorrect's dashes, between numbers
     | (?P<word>{_LETTERS}{_TAIL})
     """,
     regex.VERBOSE,
@@ -69,11 +70,11 @@ class Prompt:
         players: list[Player] = []
         done = 0
         for start, end, role in phrases:
-            players += _words(text, done, start, operators)
+            players += _unmarked_words(text, done, start, operators)
             if role != "fixed":
                 players.append(Player(start, end, role or _phrase_role(text, start, end, operators)))
             done = end
-        players += _words(text, done, len(text), operators)
+        players += _unmarked_words(text, done, len(text), operators)
         if not players:
             raise InputError(f"The prompt {shorten(source)} has no words to probe.")
         return cls(text, tuple(players))
@@ -126,6 +127,13 @@ def _words(text: str, start: int, end: int, operators: set[str]) -> Iterator[Pla
         if role == "word":
             role = "operator" if _fold(match[0]) in operators else "context"
         yield Player(match.start(), match.end(), role)
+
+
+def _unmarked_words(text: str, start: int, end: int, operators: set[str]) -> Iterator[Player]:
+    if spaced := _SPACED.search(text, start, end):
+        apart = " ".join(f"[[{part}]]" for part in spaced[0].split())
+        raise InputError(f"In {shorten(text)}, is {spaced[0]} one number? Write [[{spaced[0]}]] if so, else {apart}.")
+    return _words(text, start, end, operators)
 
 
 def _phrase_role(text: str, start: int, end: int, operators: set[str]) -> str:
