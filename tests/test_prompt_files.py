@@ -29,6 +29,11 @@ def test_files_as_people_save_them(tmp_path, name, content):
     assert read(tmp_path, name, content) == [(FIRST, 1000), (SECOND, 2.5)]
 
 
+def test_the_baseline_answer_must_come_twice_in_its_template(tmp_path):
+    (tmp_path / "a.csv").write_text("prompt,answer,template\n1+1,2,a\n1+2,3,a\n2+1,3,a\n4-1,3,b\n4-2,2,b\n")
+    assert [problem.majority for problem in read_prompts(tmp_path / "a.csv")] == [3, 3, 3, None, None]
+
+
 def test_answers_are_optional(tmp_path):
     assert read(tmp_path, "a.txt", f"{FIRST} \n\n{SECOND}") == [(FIRST, None), (SECOND, None)]
     assert read(tmp_path, "a.csv", CSV.replace(",2.5", "")) == [(FIRST, 1000), (SECOND, None)]

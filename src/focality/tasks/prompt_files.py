@@ -51,7 +51,8 @@ def read_prompts(path: Path, operator_words: Collection[str] = OPERATOR_WORDS) -
     if not problems:
         raise InputError(f"{path} has no prompts.")
     counts = Counter((p.template, p.answer) for p in problems.values() if p.answer is not None)
-    majority = dict(pair for pair, _ in reversed(counts.most_common()))
+    # An answer that comes once is no baseline: it would score on the very prompt that it was taken from.
+    majority = dict(pair for pair, count in reversed(counts.most_common()) if count > 1)
     return [replace(problem, majority=majority.get(problem.template)) for problem in problems.values()]
 
 
