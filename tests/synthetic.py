@@ -25,7 +25,10 @@ def synthetic_run(
     layers=3,
     boosted="operand_operator",
 ):
-    """An epoch for each boost, which multiplies one type's interactions. `second` is task two's accuracy."""
+    """An epoch for each boost, which multiplies one type's interactions, or each once for every word ("order").
+
+    `second` is task two's accuracy.
+    """
     rng = np.random.default_rng(seed)
     problems = [
         Problem(f"{task} {t} {p}", 1, task, f"t{t}", majority=1)
@@ -43,7 +46,10 @@ def synthetic_run(
         games = []
         for problem in problems:
             effects = shared[problem.template] + 0.3 * rng.normal(size=(layers, 64))
-            effects[:, set_types(roles[problem.template]) == TYPES.index(boosted)] *= boost
+            if boosted == "order":
+                effects *= float(boost) ** np.array([subset.bit_count() for subset in range(64)])
+            else:
+                effects[:, set_types(roles[problem.template]) == TYPES.index(boosted)] *= boost
             games.append(Interactions(tuple("abcdef"), roles[problem.template], subset_sums(effects)))
         chance = {"one": accuracy, "two": (second or accuracies)[epoch]}
         answers = accuracy_table(problems, [f" {int(rng.random() < chance[p.task])}" for p in problems])

@@ -32,6 +32,9 @@ def test_a_run_is_drawn_without_torch(finished, tmp_path):
     assert "torch" not in output.split()
     expected = load_run(finished).accuracy.groupby(["task", "epoch"], observed=True)["correct"].mean()
     assert pd.read_csv(tmp_path / "summary.csv")["accuracy"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
+    by_task = pd.read_csv(tmp_path / "accuracy_by_task.csv").set_index("subset")
+    assert by_task.loc["all prompts", "value"].tolist() == pytest.approx(expected.tolist(), abs=1e-6)
+    assert (by_task.loc["facts never trained on", "high"] > 0).all()
 
 
 def test_a_checkpoint_anywhere_gives_its_runs_figures_and_is_computed_once(finished, tmp_path):
@@ -124,8 +127,11 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
 def test_other_methods_and_rounding_noise(finished, llama, tmp_path):
     _, tables = analyze(tmp_path / "out", finished, llama, *FEW[:3], "add_5,mul_5", "--sensitivity", "--noise")
     table = tables["sensitivity"]
-    assert table.groupby("target")["method"].nunique().tolist() == [11, 11]  # " _" is two tokens for the tiny Llama
-    by_method = table[table["claim"].str.startswith("1.")].set_index("method")["value"]
+    # The run, the model, and the claim across them. " _" is two tokens for the tiny Llama.
+    assert table.groupby("target")["method"].nunique().tolist() == [11, 11, 11]
+    by_method = table[table["claim"].str.startswith("1.") & (table["target"] == "finished")].set_index("method")[
+        "value"
+    ]
     assert by_method[str(Method())] == pytest.approx(tables["findings"]["value"][0], abs=1e-4)
     _, other = analyze(tmp_path / "other", finished, *FEW[:3], "add_5,mul_5", "--score", "projection", "--mask", "zero")
     assert by_method[str(Method(score="projection", mask="zero"))] == pytest.approx(

@@ -21,10 +21,10 @@ def differences(*runs):
 
 def test_seeds_are_averaged_and_prompts_are_paired():
     options = {"templates": 12, "prompts": 3}
-    plain = [synthetic_run(seed, boosts=[1], accuracies=[0.3], **options) for seed in (0, 1)]
+    plain = [synthetic_run(seed, boosts=[1], accuracies=[0.3], **options) for seed in (0, 1, 5, 6)]
     better = [changed(synthetic_run(seed, boosts=[3], accuracies=[0.9], **options), revision="b") for seed in (2, 3, 4)]
-    table = differences(plain[0], *better, plain[1])
-    assert set(zip(table["target"], table["minus"], strict=True)) == {("3 seeds of other run 2", "2 seeds of run 0")}
+    table = differences(plain[0], *better, *plain[1:])
+    assert set(zip(table["target"], table["minus"], strict=True)) == {("3 seeds of other run 2", "4 seeds of run 0")}
 
     def by_template(runs, name, column, where):
         rows = (getattr(run, name).query(f"task == 'two' and {where}") for run in runs)
@@ -37,9 +37,9 @@ def test_seeds_are_averaged_and_prompts_are_paired():
         row, ours, theirs = table.loc[("two", *key)], by_template(better, *source), by_template(plain, *source)
         paired = scipy.stats.ttest_rel(ours.mean(axis=1), theirs.mean(axis=1)).confidence_interval()
         assert row["value"] == pytest.approx(np.mean(paired), abs=1e-6)
-        assert row["high"] - row["low"] == pytest.approx(paired.high - paired.low, rel=0.08)
-        assert row["seeds_low"] == pytest.approx(ours.mean().min() - theirs.mean().max(), abs=1e-6)
-        assert row["seeds_high"] == pytest.approx(ours.mean().max() - theirs.mean().min(), abs=1e-6)
+        seeds = scipy.stats.ttest_ind(ours.mean(), theirs.mean(), equal_var=False).confidence_interval()
+        width = np.hypot(paired.high - paired.low, seeds.high - seeds.low)
+        assert row["high"] - row["low"] == pytest.approx(width, rel=0.08)
         assert row["low"] > 0 and row["prompts"] == 36
 
 
@@ -48,7 +48,8 @@ def test_the_order_of_the_rows_does_not_matter():
     backwards = replace(run, **{name: getattr(run, name)[::-1] for name in ("accuracy", "focality", "controls")})
     table = differences(run, changed(backwards, revision="b"))
     assert len(table) == 2 * (1 + 3 * 6)
-    assert (table[["value", "low", "high"]] == 0).all(axis=None) and table["seeds_low"].isna().all()
+    assert (table["value"] == 0).all() and (table.query("band != ''")[["low", "high"]] == 0).all(axis=None)
+    assert (table.query("band == ''")["high"] > 0.1).all()  # 24 prompts cannot show that two models never differ
 
 
 def test_only_like_results_are_subtracted():

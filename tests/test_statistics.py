@@ -7,8 +7,9 @@ import scipy.stats
 
 from focality import Method
 from focality.report.curves import Curves
-from focality.report.findings import findings, seed_groups
-from focality.report.statistics import estimate
+from focality.report.findings import findings
+from focality.report.matching import comparable, seed_groups
+from focality.report.statistics import estimate, estimate_change, with_seeds
 from tests.synthetic import synthetic_run
 
 
@@ -33,11 +34,29 @@ def test_the_standard_error_is_scipys_bootstrap_also_with_gaps():
     assert np.isnan(estimate(np.ones(1), np.zeros(1)).low)
 
 
+@pytest.mark.parametrize("prompts", [3, 5, 12, 40])
+@pytest.mark.parametrize(("gained", "lost"), [(0.5, 0.5), (0.05, 0), (0.9, 0)])
+def test_a_change_of_accuracy_is_covered_even_where_few_prompts_all_agree(prompts, gained, lost):
+    values = np.random.default_rng(0).choice([1.0, -1.0, 0.0], (prompts, 4000), p=[gained, lost, 1 - gained - lost])
+    found = estimate_change(values, np.arange(prompts))
+    assert np.mean((found.low > gained - lost) | (found.high < gained - lost)) < 0.07
+
+
+@pytest.mark.parametrize("luck", [0, 0.02, 0.05, 0.5])
+def test_the_luck_of_seeds_raises_no_more_false_alarms(luck):
+    rng = np.random.default_rng(0)
+    runs = 0.15 * rng.normal(size=(2, 1, 24, 2000)) + luck * rng.normal(size=(2, 3, 1, 2000))  # side, seed, template
+    found = estimate(runs[0].mean(0) - runs[1].mean(0), np.arange(24))
+    trials = [with_seeds(found._make(part[i] for part in found), runs[..., i].mean(2)) for i in range(2000)]
+    assert 0.015 < np.mean([trial.low > 0 or trial.high < 0 for trial in trials]) < 0.065
+
+
 def test_planted_effects_are_found():
     curves = Curves(
         synthetic_run(0, boosts=(1, 3, 1.5, 3), accuracies=[0.1, 0.9, 0.3, 0.9], second=[0, 0, 0.8, 0], templates=20)
     )
     assert findings([curves])["verdict"].tolist() == ["holds", "does not hold", "holds", "holds", "holds"]
+    assert findings([curves])["why"][[0, 3]].tolist() == ["", ""]
     rows = curves.by_layer.query("group == 'operand_operator' and epoch > 0")
     assert (rows["value"] > rows["null_high"]).all()
     assert (curves.matched.query("group == 'operand_operator' and epoch > 0")["low"] > 1).all()
@@ -55,6 +74,36 @@ def test_a_claim_needs_its_change_of_accuracy_and_the_seeds_to_agree():
     assert (partly[1], partly[4]) == ("holds", "does not hold")
     seeds = synthetic_run(0, boosts=(1, 9, 1, 1), **options), synthetic_run(1, boosts=(1, 0.7, 1, 1), **options)
     assert verdicts(*seeds)[0] == "the seeds disagree"
+
+
+def test_a_finding_that_order_explains_says_so():
+    run = synthetic_run(0, boosts=(1, 2), accuracies=(0, 1), boosted="order", templates=20)
+    row = findings([Curves(run)]).iloc[0]
+    assert (row["verdict"], row["why"]) == ("holds", "but not clearly so once R is matched for order")
+    assert row["matched_low"] < 0 < row["matched_high"] < row["low"]
+
+
+def test_the_finding_across_models_picks_no_lucky_seed():
+    base = synthetic_run(9, boosts=[1], accuracies=[0], templates=12)
+    base = Curves(replace(base, name="base", about=base.about.model_copy(update={"settings": {}})))
+    seeds = [
+        Curves(synthetic_run(seed, boosts=[boost], accuracies=[accuracy], templates=12))
+        for seed, (boost, accuracy) in enumerate([(0.5, 0.7), (0.5, 0.7), (1.5, 1)])
+    ]
+    [row] = findings([base, *seeds]).itertuples()
+    assert (row.target, row.verdict) == ("3 seeds of run 0 − base", "cannot tell")
+    assert row.value == pytest.approx(np.mean([findings([base, seed])["value"][0] for seed in seeds]))
+    assert findings(seeds).empty
+
+
+def test_compared_targets_have_the_same_untrained_facts():
+    runs = [synthetic_run(seed, boosts=[1]) for seed in (0, 1)]
+    for run, trained in zip(runs, ("t0", "t1"), strict=True):
+        run.accuracy["fact_trained"] = (run.accuracy["template"] == trained).astype("boolean")
+    for run, curves in zip(runs, comparable([Curves(run) for run in runs]), strict=True):
+        row = curves.accuracy.query("task == 'one' and subset != 'all prompts'").iloc[0]
+        rest = run.accuracy.query("task == 'one' and template not in ['t0', 't1']")
+        assert (row["prompts"], row["value"]) == (16, pytest.approx(rest["correct"].mean()))
 
 
 def test_accuracy_is_never_certain():

@@ -73,7 +73,7 @@ def _measure(
 
     checks = {"noise": pd.concat([read() for read in noise])} if noise else {}
     if request.sensitivity:
-        checks["sensitivity"] = sensitivity({m: [Curves(read(m)) for read in measured.values()] for m in methods})
+        checks["sensitivity"] = sensitivity([Curves(read(m)) for read in measured.values()] for m in methods)
     runs = [
         _narrowed(stored[t], request) if t in stored else measured[t](method)
         for t in targets

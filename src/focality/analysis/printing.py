@@ -32,7 +32,7 @@ def show(report: Report) -> None:
             console.print(f"  {row.claim}\n      {cell(row.value)}{interval}: {verdict}")
     if "sensitivity" in report.checks:
         for (target, statistic), rows in report.checks["sensitivity"].groupby(["target", "statistic"], sort=False):
-            _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict"]])
+            _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict", "matched"]])
     if "noise" in report.checks:
         _table("Largest difference from float64", report.checks["noise"])
     for study in report.studies:

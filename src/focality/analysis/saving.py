@@ -16,7 +16,7 @@ from focality.training.tracking import Tracker
 CURVES = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
 FILES = (
     "focality.parquet",
-    *(f"{name}.csv" for name in CURVES),
+    *(f"{name}.csv" for name in (*CURVES, "accuracy_by_task")),
     *(f"{name}.csv" for name in ("summary", "compared", "differences", "accuracy", "findings", "noise", "sensitivity")),
 )
 STAMP = ".focality-analysis"  # marks a folder whose files of those names are ours to replace
@@ -45,6 +45,7 @@ def write(report: Report, folder: Path) -> None:
     tables = dict(report.checks)
     if report.targets:
         tables |= {name: stacked(report.targets, name) for name in CURVES}
+        tables["accuracy_by_task"] = stacked(report.targets, "accuracy")
         answers, focality = (
             concat([labelled(getattr(t.run, name), target=t.name) for t in report.targets])
             for name in ("accuracy", "focality")

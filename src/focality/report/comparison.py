@@ -5,25 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from focality.errors import InputError
 from focality.models.families import published
 from focality.report.charts import Panel, bars, lines
 from focality.report.curves import ALL, Curves
 from focality.report.figure import Figure
 from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol
-
-
-def comparable(targets: Sequence[Curves]) -> list[Curves]:
-    """Each target's last epoch, on the prompts that all of them have and none was trained on."""
-    runs = [target.run.at_epoch(target.epochs[-1]) for target in targets]
-    trained = {prompt for run in runs for prompt in run.samples["prompt"].cat.categories}
-    answered, probed = (
-        set.intersection(*(set(getattr(run, table)["prompt"]) for run in runs)) - trained
-        for table in ("accuracy", "controls")
-    )
-    if not answered:
-        raise InputError("The targets have no prompts in common that none of them was trained on.")
-    return [Curves(run.on_prompts(answered, probed)) for run in runs]
 
 
 def stacked(targets: Sequence[Curves], table: str) -> pd.DataFrame:

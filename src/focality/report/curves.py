@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from focality.games.focality import BANDS, SHUFFLES, SUMMARIES, TYPES, in_band, mean, summarise
-from focality.report.statistics import Estimate, estimate, wilson
+from focality.report.statistics import Estimate, Estimator, estimate, estimate_change, wilson
 from focality.runs.folder import Run
 from focality.runs.tables import GROUPS
 
@@ -34,9 +34,15 @@ class Probed:
     matched: np.ndarray  # [prompts, epochs, layers, TYPES]
     shuffled: np.ndarray  # [epochs, layers, TYPES, SHUFFLES], the mean over prompts
 
-    def in_bands(self, *bands: str) -> np.ndarray:
-        """[prompts, epochs, SUMMARIES]."""
-        return mean(self.summaries[:, :, in_band(self.summaries.shape[2], *bands)], 2)
+    def in_bands(self, *bands: str, matched: bool = False) -> np.ndarray:
+        """[prompts, epochs, SUMMARIES], or TYPES if matched for order."""
+        values = self.matched if matched else self.summaries
+        return mean(values[:, :, in_band(values.shape[2], *bands)], 2)
+
+
+def by_template(values: np.ndarray, prompts: pd.DataFrame) -> pd.Series:
+    """Indexed by template and prompt, so that two targets' values pair up."""
+    return pd.Series(values, pd.MultiIndex.from_arrays([prompts["template"], prompts.index]))
 
 
 def _tidy(found: Estimate, labels: dict[str, Any], **axes: Any) -> pd.DataFrame:
@@ -104,11 +110,13 @@ class Curves:
         return _tidy(estimate(values, prompts["template"].to_numpy()), labels, epoch=self.epochs, **axes)
 
     def _with_change(
-        self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any], **axes: Any
+        self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any], estimator: Estimator, **axes: Any
     ) -> pd.DataFrame:
         """Adds the change since the first epoch, whose interval is paired: the same prompts before and after."""
-        table, change = (self._over_epochs(v, prompts, labels, **axes) for v in (values, values - values[:, :1]))
-        return table.assign(change=change["value"], change_low=change["low"], change_high=change["high"])
+        change = np.array(estimator(values - values[:, :1], prompts["template"].to_numpy())[:3])
+        change[1:, 0] = change[0, 0]  # the first epoch is certain to equal itself
+        columns = dict(zip(("change", "change_low", "change_high"), change.reshape(3, -1), strict=True))
+        return self._over_epochs(values, prompts, labels, **axes).assign(**columns)
 
     @cached_property
     def accuracy(self) -> pd.DataFrame:
@@ -121,10 +129,9 @@ class Curves:
                 UNTRAINED: ~prompts["fact_trained"].fillna(True).to_numpy(bool),
             }
             for subset, chosen in subsets.items():
-                if chosen.any() and (subset == ALL or len(self.run.samples)):
-                    table = self._with_change(
-                        answers.correct[chosen], prompts[chosen], {"task": task, "subset": subset}
-                    )
+                if chosen.any() and (subset == ALL or len(self.run.samples) or not chosen.all()):
+                    labels = {"task": task, "subset": subset}
+                    table = self._with_change(answers.correct[chosen], prompts[chosen], labels, estimate_change)
                     tables.append(table.assign(baseline=(prompts["answer"] == prompts["majority"])[chosen].mean()))
         return _as_shares(_join(tables))
 
@@ -145,7 +152,7 @@ class Curves:
         for task, probed in self.probed.items():
             values = np.stack([probed.in_bands(band) for band in BANDS], 2)
             null = np.stack([mean(probed.shuffled[:, in_band(len(self.layers), band)], 1) for band in BANDS], 1)
-            table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=SUMMARIES)
+            table = self._with_change(values, probed.prompts, {"task": task}, estimate, band=BANDS, group=SUMMARIES)
             tables.append(table.assign(**_null_band(null)))
         return _join(tables)
 

@@ -13,12 +13,13 @@ import pandas as pd
 from plotly.offline import get_plotlyjs
 
 from focality.files import whole
-from focality.report.comparison import comparable, comparison_figures, sensitivity_figure, stacked
+from focality.report.comparison import comparison_figures, sensitivity_figure, stacked
 from focality.report.curves import ALL, Curves
 from focality.report.differences import difference_figures, differences
 from focality.report.export import csv_text
 from focality.report.figure import Figure
-from focality.report.findings import findings, seed_groups
+from focality.report.findings import findings
+from focality.report.matching import comparable, seed_groups
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
 
@@ -45,8 +46,7 @@ class Report:
 
     @cached_property
     def findings(self) -> pd.DataFrame:
-        runs = [target for target in self.targets if target.is_run]
-        return findings(runs, self.compared if len(runs) < len(self.targets) else [])
+        return findings(self.targets)
 
     @cached_property
     def differences(self) -> pd.DataFrame:

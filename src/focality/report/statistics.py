@@ -1,5 +1,6 @@
 """Means over prompts, with 95% intervals."""
 
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,6 +17,9 @@ class Estimate(NamedTuple):
     low: np.ndarray
     high: np.ndarray
     prompts: np.ndarray
+
+
+Estimator = Callable[[np.ndarray, np.ndarray], Estimate]
 
 
 @lru_cache(maxsize=64)
@@ -59,6 +63,28 @@ def estimate(values: np.ndarray, templates: np.ndarray) -> Estimate:
     margin = quantiles[freedom - 1] * np.sqrt(np.maximum(variance, 0) * (freedom + 1) / freedom)
     parts = value, value - margin, value + margin, known.sum(0)
     return Estimate(*(part.reshape(values.shape[1:]) for part in parts))
+
+
+def estimate_change(values: np.ndarray, templates: np.ndarray) -> Estimate:
+    """For paired changes of accuracy. Resampling finds no doubt where all prompts change alike, so the interval
+    is at least Bonett and Price's: Wald's, after adding one prompt that was gained and one that was lost."""
+    found = estimate(values, templates)
+    count = found.prompts + 2
+    middle = np.nansum(values, 0) / count
+    margin = ndtri(0.975) * np.sqrt(((np.nansum(values**2, 0) + 2) / count - middle**2) / count)
+    return found._replace(low=np.minimum(found.low, middle - margin), high=np.maximum(found.high, middle + margin))
+
+
+def with_seeds(found: Estimate, sides: Sequence[np.ndarray]) -> Estimate:
+    """Widen the interval of a difference by Welch's for the seeds. Each side has its runs' means."""
+    several = [side for side in sides if len(side) > 1]
+    variances = np.array([side.var(ddof=1) / len(side) for side in several])
+    if not variances.any():
+        return found
+    freedom = variances.sum() ** 2 / (variances**2 / [len(side) - 1 for side in several]).sum()
+    margin = stdtrit(freedom, 0.975) * np.sqrt(variances.sum())
+    below, above = np.hypot(found.value - found.low, margin), np.hypot(found.high - found.value, margin)
+    return found._replace(low=found.value - below, high=found.value + above)
 
 
 def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
