@@ -52,6 +52,12 @@ def test_the_order_of_the_rows_does_not_matter():
     assert (table.query("band == ''")["high"] > 0.1).all()  # 24 prompts cannot show that two models never differ
 
 
+def test_a_difference_of_accuracy_is_at_most_one():
+    never, always = (synthetic_run(0, boosts=[1], accuracies=[accuracy]) for accuracy in (0, 1))
+    row = differences(never, changed(always, revision="b")).loc[("one", "", "accuracy")]
+    assert row["low"] < row["value"] == row["high"] == 1
+
+
 def test_only_like_results_are_subtracted():
     first, second = (synthetic_run(seed, boosts=[1]) for seed in (0, 1))
     table = differences(first, changed(second, method=Method(tap="residual")))

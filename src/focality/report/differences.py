@@ -26,13 +26,16 @@ def differences(compared: Sequence[Curves]) -> pd.DataFrame:
             continue
         ours, theirs = (pd.concat([_by_prompt(run, alike) for run in side], axis=1) for side in (runs, firsts))
         both = pd.concat({"ours": ours, "theirs": theirs}, axis=1).dropna()
-        for (task, band, measure), table in both.groupby(_KEYS, sort=False):
-            a, b = table["ours"].to_numpy(), table["theirs"].to_numpy()
+        for (task, band, measure), paired in both.groupby(_KEYS, sort=False):
+            a, b = paired["ours"].to_numpy(), paired["theirs"].to_numpy()
             estimator = estimate if band else estimate_change
-            found = estimator(a.mean(1) - b.mean(1), table.index.get_level_values("template").to_numpy())
+            found = estimator(a.mean(1) - b.mean(1), paired.index.get_level_values("template").to_numpy())
             numbers = (part.item() for part in with_seeds(found, [a.mean(0), b.mean(0)]))
             rows.append((name, minus, task, band, measure, *numbers, str(method) if band else ""))
-    return pd.DataFrame(rows, columns=["target", "minus", *_KEYS, *Estimate._fields, "method"])
+    table = pd.DataFrame(rows, columns=["target", "minus", *_KEYS, *Estimate._fields, "method"])
+    shares = table["measure"] == "accuracy"
+    table.loc[shares, ["low", "high"]] = table.loc[shares, ["low", "high"]].clip(-1, 1)
+    return table
 
 
 def _by_prompt(target: Curves, focality: bool) -> pd.Series:
