@@ -90,6 +90,8 @@ def type_of(subset, roles):
 
 def slow_by_type(strength, roles):
     groups = [[strength[s] for s in range(len(strength)) if type_of(s, roles) == kind] for kind in TYPES]
+    if "context" not in roles:
+        groups[-1] = []  # only ∅
     return [np.mean(group) / strength.mean() if group else np.nan for group in groups]
 
 

@@ -76,9 +76,18 @@ class Strengths:
         """Z, [layers]."""
         return self.sums.sum((1, 2)) / self.counts.sum()
 
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        """[layers, 4]: each type's summed strength if it had no preference.
+
+        Without a context word, ∅ is the only context-free set. Its I is 0 by definition, so the type counts as empty.
+        """
+        sizes = self.counts.sum(1) * self.counts[:, 1:].any(1)
+        return sizes * self.mean[:, None]
+
     def by_type(self) -> np.ndarray:
         """R, [layers, 4]."""
-        return divide(self.sums.sum(2), self.counts.sum(1) * self.mean[:, None])
+        return divide(self.sums.sum(2), self._expected)
 
     def by_order(self) -> np.ndarray:
         """κ, [layers, n]."""
@@ -100,4 +109,4 @@ class Strengths:
         free = within[:, context]
         operands, operators = within[:, context | operand] - free, within[:, context | operator] - free
         sums = np.stack([operands, operators, within[:, -1:] - operands - operators - free, free], 1)
-        return divide(sums, (self.counts.sum(1) * self.mean[:, None])[..., None])
+        return divide(sums, self._expected[..., None])
