@@ -92,14 +92,15 @@ def test_a_checkpoint_stands_for_the_curriculum_that_ends_there(finished, opt, t
     )
     largest = tables["differences"].groupby("target")["value"].agg(lambda values: values.abs().max())
     assert largest["plain"] < 1e-5 and largest["finished"] > 1e-3
-    assert "Minus finished/epoch_003" in output
+    assert "Difference from finished/epoch_003" in output
 
 
 def test_prompts_without_answers_and_answers_without_a_probe(opt, tmp_path):
-    (tmp_path / "own.txt").write_text("2 and 2 is\n")
+    (tmp_path / "own.txt").write_text("2 and 2 is\n3+4=\n")
     output, tables = analyze(tmp_path / "out", opt, "--prompts", tmp_path / "own.txt")
     table = tables["summary"]
-    assert "no accuracy" in output and "no operator word" in output
+    assert "no accuracy" in output and "1 of the 2 prompts of task prompts, such as '2 and 2 is'" in output
+    assert tables["by_layer"].groupby("group")["prompts"].max()[["operand", "context_free"]].tolist() == [2, 1]
     assert table["operand"].notna().all() and "accuracy" not in table.dropna(axis=1)
     table = analyze(tmp_path / "out", opt, "--count", 0)[1]["accuracy"]
     assert table.groupby("task").size().to_dict() == {"one": 480, "two": 145}
@@ -119,9 +120,9 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
     prompt = "[bold]What is 4 times 2? It is"
     output, tables = analyze(tmp_path, opt, "--prompt", prompt, "--layer", 2, "--tap", "residual", "--mask", "mean")
     [game] = Probe(tiny.model(), tiny.tokenizer(), "residual", mask="mean")([prompt])
-    assert prompt in output and not tables
+    assert prompt in output and "operand: 4 · 2\n" in output and not tables
     for found in game.top(10, layer=2):
-        assert f"{found.effect:+.4f}  {found.type:<16}  {' '.join(found.words)}" in output
+        assert f"{found.effect:+.4f}  {found.type:<16}  {' · '.join(found.words)}" in output
 
 
 def test_other_methods_and_rounding_noise(finished, llama, tmp_path):

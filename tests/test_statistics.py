@@ -68,7 +68,8 @@ def test_a_claim_needs_its_change_of_accuracy_and_the_seeds_to_agree():
         return (table["why"].where(table["why"] != "", table["verdict"])).tolist()
 
     stuck = verdicts(synthetic_run(0, boosts=(1, 3, 1, 1), accuracies=[0] * 4))
-    assert stuck[:3:2] == ["one-operator accuracy did not clearly rise", "the interval includes 0"]
+    assert stuck[0] == "one-operator accuracy did not clearly rise (by 0.00, but it could be -0.11 to 0.11)"
+    assert stuck[2] == "the interval includes 0"
     options = {"accuracies": (0, 1, 0, 0.2), "second": (0, 0, 1, 0), "templates": 20}
     partly = verdicts(synthetic_run(0, boosts=(1, 1, 3, 1), boosted="operator", **options))
     assert (partly[1], partly[4]) == ("holds", "does not hold")
@@ -104,6 +105,12 @@ def test_compared_targets_have_the_same_untrained_facts():
         row = curves.accuracy.query("task == 'one' and subset != 'all prompts'").iloc[0]
         rest = run.accuracy.query("task == 'one' and template not in ['t0', 't1']")
         assert (row["prompts"], row["value"]) == (16, pytest.approx(rest["correct"].mean()))
+
+
+def test_no_interval_reaches_an_impossible_value():
+    curves = Curves(synthetic_run(0, accuracies=(0.2, 1, 0, 1), templates=2, prompts=1))
+    assert curves.by_band["low"].min() == curves.by_order["low"].min() == 0
+    assert curves.accuracy[["change_low", "change_high"]].abs().max().max() == 1
 
 
 def test_accuracy_is_never_certain():

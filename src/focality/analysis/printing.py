@@ -5,7 +5,9 @@ from rich.box import SIMPLE_HEAD
 from rich.table import Table
 from rich.text import Text
 
+from focality.games.focality import ROLES
 from focality.report.figure import COLOURS
+from focality.report.matching import seed_groups
 from focality.report.page import Report, cell
 from focality.report.prompt_figures import PromptStudy, layer_name
 from focality.terminal import console
@@ -20,18 +22,23 @@ def show(report: Report) -> None:
         _table(title, report.summary.drop(columns=hidden, errors="ignore").rename(columns=_SHORTER))
     for minus, rows in report.differences.groupby("minus"):
         shown = rows[rows["measure"].isin(["accuracy", "operand_operator"]) & rows["band"].isin(["", "late"])]
-        title = f"Minus {minus}, paired by prompt, with 95% intervals (R in the late layers)"
+        title = f"Difference from {minus}, paired by prompt, with 95% intervals (R in the late layers)"
         _table(title, shown[["target", "task", "measure", "value", "low", "high"]])
     for caveat in report.caveats:
         console.print(f"Note: {caveat}")
-    for target, rows in report.findings.dropna(subset="value").groupby("target", sort=False):
+    # Seeds are shown together. The report also has each alone.
+    seeds = [run.name for runs in seed_groups(report.targets).values() for run in runs if run.is_run]
+    for target, rows in _without(report.findings, seeds).groupby("target", sort=False):
         console.print(f"Findings for {target}, with 95% intervals over templates:")
         for row in rows.itertuples():
             verdict = ", ".join(filter(None, [row.verdict, row.why]))
-            interval = "" if pd.isna(row.low) else f" ({cell(row.low)} to {cell(row.high)})"
-            console.print(f"  {row.claim}\n      {cell(row.value)}{interval}: {verdict}")
+            found = _interval(row.value, row.low, row.high)
+            console.print(f"  {row.claim}\n      {found} on {row.prompts} prompt(s): {verdict}")
+            if pd.notna(row.matched):
+                console.print(f"      {_interval(row.matched, row.matched_low, row.matched_high)} matched for order")
     if "sensitivity" in report.checks:
-        for (target, statistic), rows in report.checks["sensitivity"].groupby(["target", "statistic"], sort=False):
+        table = _without(report.checks["sensitivity"], seeds)
+        for (target, statistic), rows in table.groupby(["target", "statistic"], sort=False):
             _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict", "matched"]])
     if "noise" in report.checks:
         _table("Largest difference from float64", report.checks["noise"])
@@ -39,12 +46,24 @@ def show(report: Report) -> None:
         _study(study)
 
 
+def _without(findings: pd.DataFrame, targets: list[str]) -> pd.DataFrame:
+    return findings[findings["value"].notna() & ~findings["target"].isin(targets)]
+
+
+def _interval(value: float, low: float, high: float) -> str:
+    return f"{cell(value)}" + ("" if pd.isna(low) else f" ({cell(low)} to {cell(high)})")
+
+
 def _study(study: PromptStudy) -> None:
     where = layer_name(study.game, study.layer)
-    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}. At {where}:")
+    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}.")
+    for role in ROLES:
+        players = [label for label, its in zip(study.game.labels, study.game.roles, strict=True) if its == role]
+        console.print(f"  {role}: {' · '.join(players) or 'none'}")
+    console.print(f"At {where}:")
     colours = {label: COLOURS[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
     for found in study.game.top(layer=study.layer):
-        words = Text(" ").join(Text(word, colours[word]) for word in found.words)
+        words = Text(" · ").join(Text(word, colours[word]) for word in found.words)
         console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<16}  ", words or "∅"))
 
 

@@ -28,7 +28,7 @@ class Answers:
 class Probed:
     """One task's probed prompts. A layer that has seen no attention is NaN."""
 
-    prompts: pd.DataFrame  # template, words; indexed by prompt
+    prompts: pd.DataFrame  # template, roles, words; indexed by prompt
     summaries: np.ndarray  # [prompts, epochs, layers, SUMMARIES]
     orders: np.ndarray  # [prompts, epochs, layers, orders]
     matched: np.ndarray  # [prompts, epochs, layers, TYPES]
@@ -85,7 +85,7 @@ class Curves:
 
     def _probed(self, task: str, controls: pd.DataFrame) -> Probed:
         prompts = controls.drop_duplicates("prompt").astype({"prompt": str, "template": str}).set_index("prompt")
-        prompts = prompts[["template"]].assign(words=prompts["roles"].str.split().str.len())
+        prompts = prompts[["template", "roles"]].assign(words=prompts["roles"].str.split().str.len())
         shape, words = (len(prompts), len(self.epochs), len(self.layers)), prompts["words"].to_numpy()
         rows = self.run.focality.loc[self.run.focality["task"] == task, ["prompt", "epoch", "layer", "group", "value"]]
         values = np.full((*shape, len(TYPES) + words.max()), np.nan)
@@ -107,7 +107,9 @@ class Curves:
     def _over_epochs(
         self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any], **axes: Any
     ) -> pd.DataFrame:
-        return _tidy(estimate(values, prompts["template"].to_numpy()), labels, epoch=self.epochs, **axes)
+        found = estimate(values, prompts["template"].to_numpy())
+        found = found._replace(low=found.low.clip(0))  # neither accuracy nor focality is ever negative
+        return _tidy(found, labels, epoch=self.epochs, **axes)
 
     def _with_change(
         self, values: np.ndarray, prompts: pd.DataFrame, labels: dict[str, Any], estimator: Estimator, **axes: Any

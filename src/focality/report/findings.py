@@ -153,8 +153,9 @@ def _judge(target: str, claim: Claim, runs: Sequence[Curves]) -> dict[str, Any]:
             row |= {name: part.item() for name, part in zip(MATCHED, matched, strict=False)}
             if not (matched.low > 0 if found.value > 0 else matched.high < 0):
                 doubt = "but not clearly so once R is matched for order"
-        if claim.premise and not _mean(claim.premise, _accuracy, runs)[0].low > 0:
-            return row | {"why": claim.without_premise}
+        if claim.premise and not (change := _mean(claim.premise, _accuracy, runs)[0]).low > 0:
+            spread = "" if np.isnan(change.low) else f", but it could be {change.low:.2f} to {change.high:.2f}"
+            return row | {"why": f"{claim.without_premise} (by {change.value:.2f}{spread})"}
     except Unmeasured as missing:
         return row | {"why": str(missing)}
     if np.isnan(found.low):

@@ -74,13 +74,13 @@ class Report:
             caveats.append("No prompt was probed for all the targets, so their focality is not compared.")
         if targets and not targets[0].answers:
             caveats.append("There is no accuracy, since no prompt has an `answer`.")
-        roles = {
-            task: set(rows) for t in targets for task, rows in t.run.controls.groupby("task", observed=True)["roles"]
-        }
-        for task in (task for task, layouts in roles.items() if not any("operator" in layout for layout in layouts)):
-            caveats.append(
-                f"Task {task} has no operator word. Give it `operator_words`, or mark one as [[word|operator]]."
-            )
+        for task, probed in {task: probed for target in targets for task, probed in target.probed.items()}.items():
+            if len(lacking := probed.prompts.index[~probed.prompts["roles"].str.contains("operator")]):
+                caveats.append(
+                    f"{len(lacking)} of the {len(probed.prompts)} prompts of task {task}, such as {lacking[0]!r}, have "
+                    "no operator word, so the means of `operator` and `operand_operator` leave them out. "
+                    "Give the task `operator_words`, or mark one as [[word|operator]]."
+                )
         return caveats
 
     def sections(self) -> list[Section]:
@@ -154,7 +154,7 @@ def _notes(target: Curves) -> list[str]:
 
 def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
     run = targets[0].run
-    notes = [f"Accuracy is on {len(run.accuracy)} prompts and focality on {len(run.controls)}."]
+    notes = [f"Accuracy is on {run.accuracy['answer'].count()} prompts and focality on {len(run.controls)}."]
     if len(targets) > 1:
         notes.append(
             "These are the prompts that all targets have and none was trained on; a run is shown at its last epoch."

@@ -72,7 +72,8 @@ def estimate_change(values: np.ndarray, templates: np.ndarray) -> Estimate:
     count = found.prompts + 2
     middle = np.nansum(values, 0) / count
     margin = ndtri(0.975) * np.sqrt(((np.nansum(values**2, 0) + 2) / count - middle**2) / count)
-    return found._replace(low=np.minimum(found.low, middle - margin), high=np.maximum(found.high, middle + margin))
+    low, high = np.minimum(found.low, middle - margin), np.maximum(found.high, middle + margin)
+    return found._replace(low=low.clip(-1, 1), high=high.clip(-1, 1))
 
 
 def with_seeds(found: Estimate, sides: Sequence[np.ndarray]) -> Estimate:
