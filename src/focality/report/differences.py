@@ -59,5 +59,5 @@ def difference_figures(table: pd.DataFrame) -> list[Figure]:
             for band, part in rows.groupby("band", sort=False)
         ]
         title = f"Task {task}: the difference from {rows['minus'].iloc[0]}"
-        figures.append(Figure(f"differences-{task}", title, caption, bars(panels, "measure", "target", 2), rows))
+        figures.append(Figure(f"differences-{task}", title, caption, bars(panels, "measure", "target", 1), rows))
     return figures
