@@ -10,7 +10,7 @@ from functools import partial
 
 import transformers
 
-from benchmarks import resources, work
+from benchmarks import resources, size, work
 from benchmarks.generation import accuracy
 from benchmarks.probe import probe
 from benchmarks.training import training
@@ -34,6 +34,11 @@ BENCHMARKS = {
     "cpu/plan": resources.plan,
     "cpu/data": resources.data,
     "cpu/waits": waits,
+    "cpu/size/prompts": size.many_prompts,
+    "cpu/size/measurements": size.many_measurements,
+    "cpu/size/players": size.twenty_players,
+    "cpu/size/prefix": size.fixed_prefix,
+    "cpu/size/cached": size.cached_checkpoint,
     "cpu/memory/narrow": partial(resources.memory, 32),
     "cpu/memory/wide": partial(resources.memory, 256),
     "cpu/memory/half-precision": resources.half_precision,

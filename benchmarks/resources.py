@@ -11,7 +11,6 @@ from transformers import AutoModelForCausalLM, GPT2Config
 from benchmarks import work
 from focality import Interactions, Probe, load_task
 from focality.models.hardware import seconds
-from focality.probe.probe import make_plan
 from focality.tasks.sampling import Sampler
 
 
@@ -38,10 +37,9 @@ def transform() -> dict[str, str]:
 
 
 def plan() -> dict[str, str]:
-    tokenizer, prompts = work.tokenizer_of(work.GPT2), [problem.prompt for problem in work.two()]
-    return {
-        "145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(*cost(lambda: make_plan(tokenizer, prompts, None)))
-    }
+    probe = Probe(work.model_of(work.GPT2), work.tokenizer_of(work.GPT2))
+    prompts = [problem.prompt for problem in work.two()]
+    return {"145 two-operator prompts": "{:.1f} s, {:.2f} GiB".format(*cost(lambda: probe.plan(prompts).nodes))}
 
 
 def memory(width: int) -> dict[str, str]:

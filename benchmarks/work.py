@@ -9,6 +9,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, OPTConfig
 
 from focality import Problem, load_task
 from focality.models.loading import ModelSource
+from focality.models.location import ModelLocation
 from focality.tasks.sampling import held_out, matches
 
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
@@ -48,7 +49,7 @@ def tokenizer_of(name: str) -> Any:
 def model_of(name: str, *, float32: bool = True) -> Any:
     """As stored, or in float32. OPT's shape has random float16 weights and is on the GPU."""
     if name != OPT_SHAPE:
-        return ModelSource(name).load(float32=float32)
+        return ModelSource(ModelLocation.find(name)).load(float32=float32)
     torch.manual_seed(0)
     config = OPTConfig(hidden_size=2048, ffn_dim=8192, num_hidden_layers=24, num_attention_heads=32)
     with torch.device("cuda"):

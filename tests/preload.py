@@ -3,5 +3,6 @@
 import wandb  # noqa: F401
 from transformers import LlamaForCausalLM, OPTForCausalLM  # noqa: F401
 
-import focality.analysis.measuring
-import focality.training.fitting  # noqa: F401
+import focality.analysis.analyze
+import focality.training.new_run
+import focality.training.resumed_run  # noqa: F401

@@ -5,12 +5,15 @@ import numpy as np
 from focality import Interactions, Method, Problem
 from focality.games.focality import TYPES, set_types
 from focality.games.transforms import subset_sums
-from focality.runs.about import About, Span
-from focality.runs.folder import Run
-from focality.runs.tables import Moment, Tables, accuracy_table, probe_tables, samples_table
+from focality.runs.about import About, StageSpan
+from focality.runs.history import History
+from focality.runs.run import Run
+from focality.runs.schedule import Moment
+from focality.runs.tables import Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.stats.curves import Curves
 
 STAGES = tuple(
-    Span(name=name, mix={task: 1}, start=i, end=i + 1)
+    StageSpan(name=name, mix={task: 1}, start=i, end=i + 1)
     for i, (name, task) in enumerate([("one", "one"), ("two", "two"), ("again", "one")])
 )
 
@@ -30,16 +33,14 @@ def synthetic_run(
     `second` is task two's accuracy.
     """
     rng = np.random.default_rng(seed)
+    layout = ["operand", "operand", "operator", *["context"] * 3]
+    roles = {f"t{t}": tuple(np.random.default_rng(t).permutation(layout).tolist()) for t in range(templates)}
     problems = [
-        Problem(f"{task} {t} {p}", 1, task, f"t{t}", majority=1)
+        Problem(" ".join(f"[[{task}{t}.{p}|{role}]]" for role in roles[f"t{t}"]), 1, task, f"t{t}", majority=1)
         for task in ("one", "two")
         for t in range(templates)
         for p in range(prompts)
     ]
-    roles = {
-        p.template: tuple(rng.permutation(["operand", "operand", "operator", *["context"] * 3]).tolist())
-        for p in problems
-    }
     parts = []
     for epoch, (boost, accuracy) in enumerate(zip(boosts, accuracies, strict=False)):
         shared = {name: rng.normal(size=(layers, 64)) for name in roles}
@@ -53,7 +54,8 @@ def synthetic_run(
             games.append(Interactions(tuple("abcdef"), roles[problem.template], subset_sums(effects)))
         chance = {"one": accuracy, "two": (second or accuracies)[epoch]}
         answers = accuracy_table(problems, [f" {int(rng.random() < chance[p.task])}" for p in problems])
-        parts.append(Tables(answers, *probe_tables(problems, games, Method())).at(Moment("one", epoch, epoch)))
+        probed = problems, [game.profile() for game in games], Method()
+        parts.append(Tables(answers, focality_table(*probed), controls_table(*probed)).at(Moment("one", epoch, epoch)))
     about = About(
         model="synthetic",
         revision=None,
@@ -66,3 +68,11 @@ def synthetic_run(
         versions={},
     )
     return Run(**vars(Tables.concat(parts)), samples=samples_table({}), about=about, name=f"run {seed}")
+
+
+def curves_of(run):
+    measured = {}
+    for moment in sorted(set(map(Moment._make, run.accuracy[list(Moment._fields)].to_numpy())), key=lambda m: m.step):
+        tables = run.accuracy, run.focality, run.controls
+        measured[moment] = Tables(*(table[table["step"] == moment.step] for table in tables))
+    return Curves(History.of(run.name, run.about, run.samples, measured))

@@ -2,8 +2,9 @@ import json
 import os
 import shutil
 import signal
-import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -11,9 +12,10 @@ import torch
 
 from focality import Probe, load_run
 from focality.probe.method import Method
+from focality.runs.tables import Tables
 from tests import tiny
+from tests.accidents import PACK, contents, kill_at, saving_every_piece, zero
 from tests.commands import finish, run, script, train
-from tests.test_resuming import at_call, send
 
 FEW = "--tasks", "one", "--templates", "*_5", "--count", 2
 
@@ -40,22 +42,63 @@ def test_a_run_is_drawn_without_torch(finished, tmp_path):
 def test_a_checkpoint_anywhere_gives_its_runs_figures_and_is_computed_once(finished, tmp_path):
     checkpoint = shutil.copy(finished / "checkpoints" / "epoch_003.ckpt", tmp_path)
     output, tables = analyze(tmp_path / "out", checkpoint)
-    stored = load_run(finished).at_epoch(3)
+    stored = Tables.read(finished / "measurements" / "step_0000011")
     assert "To shorten it" in output
     assert pd.read_parquet(tmp_path / "out" / "focality.parquet")["value"].tolist() == pytest.approx(
         stored.focality["value"].tolist()
     )
     assert tables["accuracy"]["fact_trained"].tolist() == stored.accuracy["fact_trained"].tolist()
-    no_loading = partial(at_call, "focality.models.loading:ModelSource.load", 1, sys.exit)
-    assert analyze(tmp_path / "out", checkpoint, before=no_loading)[1]["by_layer"].equals(tables["by_layer"])
+    again = "analyze.py", checkpoint, "--out", tmp_path / "out", "--prompt", "2 plus 2 is", "--count", 1
+    run("analyze", *again[1:]).succeeds()
+    first = contents(tmp_path / "out")
+    assert "torch" not in finish(script(*again, env={"PYTHONPROFILEIMPORTTIME": "1"})).succeeds().split()
+    assert contents(tmp_path / "out") == first
 
 
-def test_an_interrupted_analysis_keeps_its_packs(opt, tmp_path):
-    arguments, score = (opt, "--templates", "add_6", "--count", 1), "focality.probe.probe:_Run.score"
-    assert run("analyze", *arguments, before=partial(at_call, score, 4, partial(send, signal.SIGKILL))).code == -9
-    _, resumed = analyze(tmp_path / "out", *arguments, before=partial(at_call, score, 4, sys.exit))  # there are 5 packs
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGINT])
+def test_an_interrupted_analysis_keeps_its_packs(opt, tmp_path, how):
+    arguments, kill = (opt, "--templates", "add_6", "--count", 1), kill_at(PACK, 4, how)
+    assert run("analyze", *arguments, before=kill if how == signal.SIGINT else partial(saving_every_piece, kill)).code
+    _, resumed = analyze(tmp_path / "out", *arguments, before=kill_at(PACK, 3))  # there are 5 packs
     assert resumed["by_order"].equals(
         analyze(tmp_path / "out", *arguments, "--cache", tmp_path / "other")[1]["by_order"]
+    )
+    assert len(list((tmp_path / "cache").iterdir())) == len(list((tmp_path / "other").iterdir()))
+
+
+def test_equal_analyses_at_once_and_a_damaged_cache(finished, tmp_path):
+    arguments = finished / "checkpoints" / "epoch_001.ckpt", *FEW, "--out", tmp_path / "out"
+    with ThreadPoolExecutor() as pool:
+        for outcome in list(pool.map(lambda _: run("analyze", *arguments), range(3))):
+            outcome.succeeds()
+    expected = contents(tmp_path / "out")
+    for damage in Path.unlink, partial(os.truncate, length=0), partial(zero, size=16):
+        for entry in (tmp_path / "cache").iterdir():
+            damage(entry)
+        assert "nodes to run" in run("analyze", *arguments).succeeds()
+        assert contents(tmp_path / "out") == expected
+
+
+def test_paths_may_start_at_home(opt, tmp_path):
+    (tmp_path / "own.txt").write_text("2 plus 2 is")
+    run("analyze", opt, "--out=~/out", "--cache=~/kept", "--prompts=~/own.txt", env={"HOME": str(tmp_path)}).succeeds()
+    assert (tmp_path / "out" / "report.html").exists() and any((tmp_path / "kept").iterdir())
+
+
+def test_an_own_task_is_compared_under_any_name_and_never_with_two_answer_keys(opt, llama, tmp_path):
+    task = tmp_path / "mine.yaml"
+    task.write_text("templates: [{name: t, formula: a + b, text: '{a} plus {b} is'}]")
+    sizes = "tasks.own.held_out=9", "tasks.own.probe_prompts=5"
+    train(opt, tmp_path / "run", "curriculum=own", f"tasks.own.file={task}", *sizes).succeeds()
+    command = llama, tmp_path / "run", "--tasks", task
+    table = analyze(tmp_path / "out", *command)[1]["differences"]
+    assert len(table) == 1 + 3 * 6 and set(zip(table["task"], table["prompts"], strict=True)) == {("mine", 5)}
+    task.write_text("templates: [{name: t, formula: a + b, text: '{a} [[plus|context]] {b} is'}]")
+    output, tables = analyze(tmp_path / "out", *command)
+    assert "other roles" in output and tables["differences"]["measure"].tolist() == ["accuracy"]
+    task.write_text("templates: [{name: t, formula: a * b, text: '{a} plus {b} is'}]")
+    run("analyze", *command, before=kill_at("focality.models.loading:ModelSource.load", 1)).fails_with(
+        "formula differs"
     )
 
 
@@ -158,7 +201,7 @@ def test_a_bad_target_gets_one_line_that_names_it(finished, opt, tmp_path):
     torch.save(content | {"about": json.dumps(json.loads(content["about"]) | {"format": 2})}, tmp_path / "newer.ckpt")
     (tmp_path / "empty").mkdir()
     for name, source, file in (
-        ("run", finished, "measurements/step_0000004/focality.parquet"),
+        ("run", finished, "samples.parquet"),
         ("adapter", finished / "adapters" / "one", "adapter_model.safetensors"),
         ("model", opt, "model.safetensors"),
     ):
@@ -202,3 +245,18 @@ def test_a_users_own_files_are_not_overwritten(finished, tmp_path):
     run("analyze", finished, "--out", tmp_path).fails_with("summary.csv", "overwritten")
     assert (tmp_path / "summary.csv").read_text() == "mine"
     run("analyze", finished / "adapters" / "one", "--out", finished).fails_with("report.html", "overwritten")
+
+
+def test_an_analysis_replaces_only_what_an_analysis_wrote(finished, opt, tmp_path):
+    out = tmp_path / "out"
+    assert "differences" in analyze(out, finished, opt)[1]
+    (out / "noise.csv").write_text("mine")
+    (out / "compared.csv").write_text("edited")
+    assert "differences" not in analyze(out, finished)[1]
+    assert [(out / name).read_text() for name in ("noise.csv", "compared.csv")] == ["mine", "edited"]
+    before = contents(out)
+    run("analyze", finished, "--noise", "--out", out).fails_with("noise.csv", "overwritten")
+    assert contents(out) == before
+    assert run("analyze", finished, *FEW, "--out", out, before=kill_at("pathlib:Path.replace", 5)).code
+    analyze(out, finished)
+    assert before.items() <= contents(out).items()

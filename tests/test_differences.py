@@ -6,9 +6,8 @@ import pytest
 import scipy.stats
 
 from focality import Method
-from focality.report.curves import Curves
 from focality.report.page import Report
-from tests.synthetic import synthetic_run
+from tests.synthetic import curves_of, synthetic_run
 
 
 def changed(run, **about):
@@ -16,7 +15,7 @@ def changed(run, **about):
 
 
 def differences(*runs):
-    return Report([Curves(run) for run in runs]).differences.set_index(["task", "band", "measure"]).sort_index()
+    return Report([curves_of(run) for run in runs]).differences.set_index(["task", "band", "measure"]).sort_index()
 
 
 def test_seeds_are_averaged_and_prompts_are_paired():

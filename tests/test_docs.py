@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from focality.runs.dotted import flatten
+from focality.runs.dotted_keys import flatten
 from tests.commands import ROOT, run
 from tests.test_train_command import settings
 
@@ -39,8 +39,12 @@ def test_the_yaml_examples_run(opt, tmp_path):
 
 def test_every_setting_is_documented():
     page = (ROOT / "docs" / "settings.md").read_text()
-    keys = [key for key in flatten(settings().model_dump()) if not key.startswith("curriculum")]
-    assert [key for key in keys if not re.search(rf"[`.]{key.rpartition('.')[2]}`", page)] == []
+    documented = set()
+    for row in re.findall(r"^\| (`.*?) \|", page.partition("## Keys")[2], re.MULTILINE):
+        first, *others = re.findall("`(.*?)`", row)  # in "`lora.rank`, `.alpha`", the second is lora.alpha
+        documented |= {first, *(first.rpartition(".")[0] + name if name[0] == "." else name for name in others)}
+    keys = {re.sub(r"^tasks\.\w+", "tasks.NAME", key) for key in flatten(settings().model_dump())}
+    assert documented == {key for key in keys if not key.startswith("curriculum")}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

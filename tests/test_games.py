@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from focality import InputError, Interactions
 from focality.games.focality import ROLES, TYPES, in_band, shuffled_roles
 from focality.games.interactions import members
-from focality.games.transforms import mobius
+from focality.games.transforms import mobius, sums_within
 
 
 @st.composite
@@ -114,6 +114,22 @@ def test_focality_and_its_controls_follow_their_definitions(v, data):
     for kind, matched in zip(TYPES, game.strengths.matched()[0], strict=True):
         if sets := [s for s in range(1, len(v)) if type_of(s, roles) == kind]:
             assert matched == pytest.approx(strength[sets].sum() / by_order[order[sets]].sum())
+
+
+@given(games(), st.data())
+def test_mean_strength_by_type_and_order_follows_its_definition(v, data):
+    roles = data.draw(st.tuples(*[st.sampled_from(ROLES)] * players(v)))
+    game = interactions(v, roles)
+    for (kind, order), found in np.ndenumerate(game.strengths.by_type_and_order()[0]):
+        sets = [s for s in range(len(v)) if type_of(s, roles) == TYPES[kind] and s.bit_count() == order]
+        assert found == pytest.approx(np.abs(game.effects[0, sets]).mean() if sets else np.nan, nan_ok=True)
+
+
+@pytest.mark.parametrize("n", [1, 8, 11])
+def test_sums_within_a_few_sets(n):
+    rng = np.random.default_rng(n)
+    values, sets = rng.random((3, 1 << n)), np.append(rng.integers(1 << n, size=9), [0, (1 << n) - 1])
+    np.testing.assert_allclose(sums_within(values, sets).T, [values[:, subsets(s)].sum(1) for s in sets.tolist()])
 
 
 def test_a_game_without_interactions_has_no_focality():

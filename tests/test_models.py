@@ -7,10 +7,12 @@ from huggingface_hub.errors import GatedRepoError
 
 from benchmarks.generation import generate
 from focality import InputError, load_task
-from focality.models import decoding, loading
+from focality.models import decoding
 from focality.models.adapters import Adapter
 from focality.models.families import published
 from focality.models.loading import ModelSource
+from focality.models.location import ModelLocation
+from focality.tasks.answers import is_complete
 from focality.tasks.sampling import held_out
 from tests import tiny
 from tests.commands import ROOT
@@ -24,19 +26,26 @@ def test_greedy_answers_equal_generates(family, monkeypatch):
     head = model.get_output_embeddings()
     # Tilted so that some rows end at the end token, some at a number, and some run out of tokens.
     tilt = torch.zeros(720).index_fill(0, torch.tensor([0, 1, *range(len(tokenizer), 720)]), -99)
-    tilt[2] = 1.5
     head.register_forward_hook(lambda _, inputs, logits: logits + tilt)
     texts = [problem.text for task in ("one", "two") for problem in held_out(load_task(task), 1)]
-    answers = decoding.greedy_answers(model, tokenizer, texts)
-    assert answers == generate(model, tokenizer, texts, 16)
-    assert len(set(answers)) > 1
+    endings = set()
+    digits = tokenizer.convert_tokens_to_ids(list("0123456789"))
+    for tilt[tokenizer.eos_token_id], tilt[digits] in (0, 0), (0, 2), (4, 0):
+        answers = decoding.greedy_answers(model, tokenizer, texts)
+        assert answers == generate(model, tokenizer, texts, 16)
+        for answer in answers:
+            length = len(tokenizer.encode(answer, add_special_tokens=False))
+            endings.add(
+                "number" if is_complete(answer) else "limit" if length >= 8 else "end token" if length < 4 else ""
+            )
+    assert endings >= {"number", "limit", "end token"}
 
 
 def test_weights_load_as_stored_even_if_the_config_names_a_narrower_type(tmp_path):
     config = json.loads((tiny.save(tmp_path) / "config.json").read_text())
     (tmp_path / "config.json").write_text(json.dumps(config | {"dtype": "bfloat16"}))
     torch.testing.assert_close(
-        ModelSource(str(tmp_path)).load().state_dict(), tiny.model().state_dict(), rtol=0, atol=0
+        ModelSource(ModelLocation.find(str(tmp_path))).load().state_dict(), tiny.model().state_dict(), rtol=0, atol=0
     )
 
 
@@ -44,11 +53,13 @@ def test_bin_files_load_and_missing_weights_are_refused(tmp_path):
     (tiny.save(tmp_path) / "model.safetensors").unlink()
     weights = tiny.model().half().state_dict()
     torch.save(weights, tmp_path / "pytorch_model.bin")
-    torch.testing.assert_close(ModelSource(str(tmp_path)).load().state_dict(), weights, rtol=0, atol=0)
+    torch.testing.assert_close(
+        ModelSource(ModelLocation.find(str(tmp_path))).load().state_dict(), weights, rtol=0, atol=0
+    )
     del weights["model.decoder.layers.1.fc1.weight"]
     torch.save(weights, tmp_path / "pytorch_model.bin")
     with pytest.raises(InputError, match=r"lack 1 weights.*fc1"):
-        ModelSource(str(tmp_path)).load()
+        ModelSource(ModelLocation.find(str(tmp_path))).load()
 
 
 def test_a_gated_model_says_how_to_get_access_and_gpt_j_is_asked_for_in_float16(monkeypatch):
@@ -58,9 +69,9 @@ def test_a_gated_model_says_how_to_get_access_and_gpt_j_is_asked_for_in_float16(
         asked.append(revision)
         raise GatedRepoError.__new__(GatedRepoError)
 
-    monkeypatch.setattr(loading, "hf_hub_download", refuse)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=r"gated.*hf auth login"):
-        ModelSource("EleutherAI/gpt-j-6b")
+        ModelLocation.find("EleutherAI/gpt-j-6b")
     assert asked == ["float16"]
 
 

@@ -196,6 +196,14 @@ def test_bad_input(options, prompts, cause):
         Probe(tiny.model(), tiny.tokenizer(), **options)(prompts)
 
 
+def test_a_prompt_longer_than_a_sliding_window_is_refused():
+    model = tiny.model("qwen2")
+    model.config.sliding_window = 8  # the first prompt has 9 tokens, and the second 8
+    assert len(Probe(model, tiny.tokenizer())(PROMPTS[1:2])) == 1
+    with pytest.raises(InputError, match="too long: it needs 9 tokens, and the model takes 8"):
+        Probe(model, tiny.tokenizer())(PROMPTS[:1])
+
+
 def test_unsupported_models_and_tokenizers():
     with pytest.raises(InputError, match=r"'bloom' is not supported.*FAMILIES"):
         Probe(hf.BloomForCausalLM(hf.BloomConfig(vocab_size=9, hidden_size=8)), tiny.tokenizer())

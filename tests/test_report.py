@@ -12,11 +12,10 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from focality import Interactions
-from focality.report.curves import Curves
 from focality.report.figure import COLOURS
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
-from tests.synthetic import synthetic_run
+from tests.synthetic import curves_of, synthetic_run
 
 HOSTILE = '=</script><img src=x onerror="window.hacked=1"><a href="#x">a</a> $x$ {{1}}'
 
@@ -31,7 +30,7 @@ def report():
         (HOSTILE, "is", "is"), ("operand", "operator", "context"), np.random.default_rng(0).random((4, 8))
     )
     study = PromptStudy(HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))})
-    return Report([Curves(run), Curves(synthetic_run(1)), Curves(model)], [study])
+    return Report([curves_of(run), curves_of(synthetic_run(1)), curves_of(model)], [study])
 
 
 def figures(report):
@@ -52,6 +51,15 @@ def test_every_figure_is_valid_plotly_with_labelled_axes_and_one_colour_for_a_ty
 def test_the_papers_figure_stands_beside_its_own_model_only(report):
     table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(subset="paper")
     assert table[["target", "task", "paper"]].to_numpy().tolist() == [[HOSTILE, "one", 0.067], [HOSTILE, "two", 0.053]]
+
+
+def test_a_long_runs_sliders_keep_the_ends_of_its_stages_and_its_other_figures_every_epoch():
+    curves = curves_of(synthetic_run(0, boosts=[1] * 50, accuracies=[0.5] * 50, templates=2, prompts=1))
+    by_name = {figure.name: figure.data for figure in figures(Report([curves]))}
+    stops = by_name["by-layer"]["epoch"].unique().tolist()
+    assert len(stops) == 36 and {0, 1, 2, 3, 49} <= set(stops) and max(np.diff(stops)) == 2
+    assert by_name["by-layer"].equals(curves.by_layer.query("epoch in @stops").reset_index(drop=True))
+    assert by_name["timeline"]["epoch"].nunique() == by_name["heat-one"]["epoch"].nunique() == 50
 
 
 def test_heat_maps_are_centred_on_one(report):

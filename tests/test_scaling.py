@@ -5,10 +5,9 @@ import socket
 import pandas as pd
 import pytest
 
-from focality import load_task
+from focality import Probe, load_task
 from focality.models.team import Team
 from focality.models.tree import Pack
-from focality.probe.probe import make_plan
 from focality.tasks.sampling import held_out
 from tests import tiny
 from tests.commands import SMALL, assert_same_run, finish, run, script, train
@@ -82,7 +81,9 @@ def test_an_analysis_on_two_processes_equals_that_on_one(finished, tmp_path):
 
 def test_eight_processes_share_the_papers_probe_evenly():
     problems = held_out(load_task("one"), 20) + held_out(load_task("two"), 5)
-    plan = make_plan(tiny.tokenizer(), [problem.prompt for problem in problems], None)
+    whole = Probe(tiny.model(), tiny.tokenizer()).plan([problem.prompt for problem in problems])
+    assert len(whole.groups) == 1  # so that all of them share their prefixes
+    plan = whole.rows(0)
     anchors, others = plan.packs(4096)
     shares = [[*anchors, *Team(rank, 8).share(others)] for rank in range(8)]
     busiest = max(shares, key=lambda share: sum(map(plan.nodes_in, share)))

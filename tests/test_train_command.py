@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -6,19 +7,22 @@ from functools import partial
 
 import hydra
 import numpy as np
+import pandas as pd
 import peft
 import pytest
 import torch
 from omegaconf import OmegaConf
 from transformers import AutoModelForCausalLM
 
+from benchmarks.generation import generate
 from focality import Probe, load_run
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.training.dashboard import workspace
-from focality.training.preparing import draw_samples, selections_of
+from focality.training.samples import draw_samples, selections_of
 from focality.training.settings import Settings
 from tests import commands, tiny
+from tests.accidents import STEP, kill_at
 from tests.commands import ROOT, SMALL, run, train
 
 
@@ -80,8 +84,68 @@ def test_the_tables(finished):
         assert set(table.groupby(["epoch", "task"]).size()) == sizes
         assert table["epoch"].dtype == int and table["prompt"].dtype == "category"
     assert found.samples.groupby("stage", observed=True).size().to_dict() == {"one": 50, "two": 70, "recovery": 25}
-    assert (found.accuracy["correct"] == (found.accuracy["prediction"] == found.accuracy["answer"])).all()
     assert (found.about.versions["peft"], found.about.mask_token) == (peft.__version__, "</s>")
+
+
+def test_the_stored_answers_are_the_stock_models_and_are_graded_by_their_number(opt, tmp_path):
+    """It trains long enough on one template to get some answers right."""
+    (tmp_path / "task.yaml").write_text("templates: [{name: t, formula: a / b, text: 'The ratio of {a} and {b} is'}]")
+    task = f"tasks.own.file={tmp_path / 'task.yaml'}", "tasks.own.held_out=12", "tasks.own.epochs=1", "probe.tasks=[]"
+    sizes = "tasks.own.samples=400", "tasks.own.batch_size=4", "lora.targets=[q_proj,v_proj,fc1,fc2]"
+    train(opt, tmp_path / "run", "curriculum=own", *task, *sizes).succeeds()
+    rows = load_run(tmp_path / "run").accuracy.query("epoch == 1 and task == 'own'")
+    model = peft.PeftModel.from_pretrained(
+        AutoModelForCausalLM.from_pretrained(opt), tmp_path / "run" / "adapters" / "own"
+    )
+    assert rows["continuation"].tolist() == generate(model, tiny.tokenizer(), list(rows["prompt"]), 12)
+    operands = [list(map(int, re.findall(r"\d+", prompt))) for prompt in rows["prompt"]]
+    expected = [
+        re.findall(r"\d+", text)[:1] == [str(a // b)]
+        for text, (a, b) in zip(rows["continuation"], operands, strict=True)
+    ]
+    assert rows["correct"].tolist() == expected and 0 < sum(expected) < len(expected)
+
+
+def test_other_loggers_get_what_wandb_does_and_keep_it_through_a_resume(opt, tmp_path):
+    command = opt, tmp_path, "curriculum=recovery", "probe.every_n_steps=3", "loggers=[csv,tensorboard]", "requeue=true"
+    train(*command, before=kill_at(STEP, 9))
+    train(*command).succeeds()
+    logged = pd.concat(pd.read_csv(path) for path in sorted(tmp_path.glob("csv/version_[01]/metrics.csv")))
+    measured, stored = logged.dropna(subset="accuracy/one"), load_run(tmp_path).focality
+    late = (
+        stored.query("task == 'one' and layer == 3 and group == 'operand'").groupby(["step", "epoch"])["value"].mean()
+    )
+    epochs = {0: 0, 3: 0.75, 4: 1, 6: 1.5, 8: 2, 9: 2 + 1 / 3, 11: 3, 12: 3.5, 13: 4}
+    assert dict(late.index.tolist()) == epochs
+    assert dict(zip(measured["step"], measured["epoch"], strict=True)) == pytest.approx(epochs)
+    assert measured["focality/one/late/operand"].tolist() == pytest.approx(late.tolist())
+    steps = logged.dropna(subset="train/loss")
+    assert steps["step"].tolist() == [3, 7, 9, 10, 12]  # Lightning gives a step's loss the number of steps before it
+    assert steps["epoch"].tolist() == pytest.approx([1, 2, 2 + 2 / 3, 3, 4])
+    events = b"".join(path.read_bytes() for path in tmp_path.glob("tensorboard/version_1/events*"))
+    assert b"accuracy/one" in events and b"train/loss" in events
+
+
+def test_an_explicit_revision_is_asked_for_and_recorded(opt, tmp_path):
+    """A hub cache with two commits of one model, read offline."""
+    repository = tmp_path / "hub" / "models--someone--tiny"
+    (repository / "refs").mkdir(parents=True)
+    for seed, (name, commit) in enumerate({"early": "a" * 40, "main": "b" * 40}.items()):
+        tiny.save(repository / "snapshots" / commit, seed=seed)
+        (repository / "refs" / name).write_text(commit)
+    offline = {"HF_HUB_CACHE": str(tmp_path / "hub"), "HF_HUB_OFFLINE": "1"}
+    arguments = (
+        *SMALL,
+        "curriculum=one",
+        "model.name=someone/tiny",
+        "model.revision=early",
+        f"output_dir={tmp_path / 'hub-run'}",
+    )
+    commands.finish(commands.script("train.py", *arguments, env=offline)).succeeds()
+    assert load_run(tmp_path / "hub-run").about.revision == "a" * 40
+    train(opt, tmp_path / "run", "curriculum=one").succeeds()
+    commands.assert_same_run(tmp_path / "hub-run", tmp_path / "run")
+    assert load_run(tmp_path / "hub-run").about.model_files == load_run(tmp_path / "run").about.model_files
 
 
 def test_plain_peft_loads_a_stages_adapter_and_it_gives_the_stored_focality(finished, opt):
@@ -164,7 +228,10 @@ def test_with_credentials_it_goes_online_survives_failures_and_writes_no_key(opt
         "W&B failed"
         in train(opt, folder, "curriculum=one", env=env, before=partial(_mock_wandb, tmp_path / "id")).succeeds()
     )
-    assert RunFolder(folder).is_finished() and (tmp_path / "id").read_text() == load_run(folder).about.wandb_id
+    assert (
+        load_run(folder).accuracy["epoch"].max() == 2
+        and (tmp_path / "id").read_text() == load_run(folder).about.wandb_id
+    )
     assert [path for path in folder.rglob("*") if path.is_file() and key.encode() in path.read_bytes()] == []
 
 
@@ -239,6 +306,10 @@ def test_the_slurm_launcher_asks_for_a_task_a_device_and_requeues():
         ("probe.tasks=[three]", "'three'"),
         ("probe.mask=qqq", "Name one token"),
         ("lora.targets=[nothing]", "lora.targets"),
+        ("lora.targets=[q_proj,vproj]", "no module 'vproj'"),
+        ("lora.targets=[embed_positions]", "cannot be put on 'embed_positions'"),
+        ("lora.targets=[self_attn]", "cannot be put on 'self_attn'"),
+        ("loggers=[comet]", "loggers"),
         ("trainer.devices=99 trainer.accelerator=cuda", "CUDA devices"),
         ("trainer.devices=2 --multirun", "hydra/launcher=slurm"),
         ("hydra/launcher=slurm --multirun", "needs a SLURM cluster"),
@@ -255,6 +326,12 @@ def test_bad_files(opt, llama, finished, tmp_path):
     (tmp_path / "curriculum").mkdir()
     (tmp_path / "curriculum" / "broken.yaml").write_text("stages: [")
     train(opt, tmp_path / "run", "curriculum=broken", "--config-dir", tmp_path).fails_with("broken.yaml")
+    (tmp_path / "curriculum" / "deep.yaml").write_text("stages: " + "[" * 400 + "]" * 400)
+    train(opt, tmp_path / "run", "curriculum=deep", "--config-dir", tmp_path).fails_with("nested")
+    (tmp_path / "deep.yaml").write_text("templates: " + "[" * 400 + "]" * 400)
+    train(opt, tmp_path / "run", "curriculum=own", f"tasks.own.file={tmp_path / 'deep.yaml'}").fails_with(
+        "over 20 deep"
+    )
     train(llama, tmp_path / "run", f"lora.start_from={finished / 'adapters' / 'one'}").fails_with(
         "trained on", "tiny-opt"
     )
@@ -273,9 +350,10 @@ def test_an_existing_run_is_never_overwritten(finished, opt):
 
 
 def _slow_machine_without_memory():
-    from focality.models import hardware, loading
+    from focality.measure import cost
+    from focality.models import loading
 
-    hardware.matmul_rate = lambda _: 1e3
+    cost.matmul_rate = lambda _: 1e3
     loading.ModelSource.load = lambda *_, **__: torch.empty(2**60, dtype=torch.uint8)
 
 

@@ -1,4 +1,4 @@
-"""The LightningModule and the Callback, without the commands."""
+"""The LightningModule, without the commands."""
 
 import copy
 import subprocess
@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 import torch
 
-from focality import InteractionProbe, LoraModule, Probe, load_task
+from focality import LoraModule, load_task
 from focality.models.adapters import Adapter
 from focality.models.packed import PackedModel
 from focality.models.tokens import encode_examples
@@ -85,6 +85,17 @@ def test_the_compiled_pass_is_one_graph_with_the_same_result():
     torch.testing.assert_close(packed.hidden(some.pack, some.nodes), expected)
 
 
+def test_the_module_logs_the_mean_loss_of_the_last_ten_steps(tmp_path):
+    losses, logger = [], lightning.pytorch.loggers.CSVLogger(tmp_path)
+    note = lightning.pytorch.callbacks.LambdaCallback(on_before_backward=lambda _, __, loss: losses.append(loss.item()))
+    options = {"accumulate_grad_batches": 2, "log_every_n_steps": 4, "callbacks": [note], "logger": logger}
+    data = Curriculum([stage("one", 48, 1, 4)], tiny.tokenizer())
+    lightning.Trainer(max_epochs=1, **options, **QUIET).fit(LoraModule(tiny.adapted(tiny.model())), data)
+    by_step = np.reshape(losses, (12, 2)).sum(1)
+    expected = [by_step[:4].mean(), by_step[:8].mean(), by_step[2:].mean()]
+    assert pd.read_csv(f"{logger.log_dir}/metrics.csv")["train/loss"].tolist() == pytest.approx(expected)
+
+
 def test_bfloat16_weights_train_under_autocast():
     model, losses = tiny.adapted(tiny.model("llama").bfloat16(), dropout=0), []
     curriculum = Curriculum([stage("one", 8, 6, 8)], tiny.tokenizer())
@@ -95,46 +106,6 @@ def test_bfloat16_weights_train_under_autocast():
     )
     assert losses[0] == pytest.approx(first, rel=0.01)
     assert losses[-1] < losses[0] - 0.3
-
-
-class TheirModule(lightning.LightningModule):
-    """A user's own project: no PEFT, no packing, and dropout that draws from the global generator."""
-
-    def __init__(self):
-        super().__init__()
-        self.network = tiny.model("gptj").train()
-
-    def training_step(self, ids):
-        return self.network(ids, labels=ids).loss
-
-    def configure_optimizers(self):
-        return torch.optim.SGD(self.parameters(), 0.1)
-
-    def train_dataloader(self):
-        return torch.utils.data.DataLoader(torch.arange(96).view(8, 12), batch_size=2, shuffle=True)
-
-
-def test_the_callback_in_a_users_own_project(tmp_path):
-    prompts = ["What is 2 plus 3? Answer is", *held_out(load_task("one"), 1)[4::6]]
-    callback = InteractionProbe(prompts, tiny.tokenizer(), every_n_steps=3)
-    modules = []
-    for callbacks in [], [callback]:
-        modules.append(TheirModule())
-        logger = lightning.pytorch.loggers.CSVLogger(tmp_path)
-        lightning.Trainer(max_epochs=2, precision="bf16-mixed", callbacks=callbacks, logger=logger, **QUIET).fit(
-            modules[-1]
-        )
-    torch.testing.assert_close(modules[0].state_dict(), modules[1].state_dict(), rtol=0, atol=0)
-
-    logged, table = pd.read_csv(f"{logger.log_dir}/metrics.csv"), callback.tables.focality
-    assert list(zip(logged["epoch"], logged["step"], strict=True)) == [(0, 0), (0.75, 3), (1, 4), (1.5, 6), (2, 8)]
-    games = Probe(modules[1].network, tiny.tokenizer())([problem.prompt for problem in prompts[1:]])
-    expected = np.mean([game.focality_by_order()[2, -3:].mean() for game in games])
-    assert logged["focality/one/late/high_order"].iloc[-1] == pytest.approx(expected, abs=1e-4)
-    stored = table.query("epoch == 2 and task == 'one' and layer == 3 and group == 'operand'")["value"]
-    assert stored.tolist() == pytest.approx([game.focality_by_type()["operand"][2] for game in games], abs=1e-4)
-    assert "focality/one/early/operand" not in logged  # GPT-J's first layer has seen no attention
-    assert logged["accuracy/one"].iloc[-1] == callback.tables.accuracy.query("epoch == 2")["correct"].mean()
 
 
 def test_the_library_needs_neither_hydra_nor_wandb():

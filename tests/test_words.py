@@ -1,7 +1,7 @@
 import unicodedata
-from contextlib import suppress
 
 import pytest
+import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -62,13 +62,28 @@ def test_bad_prompts(text, cause):
     | st.lists(st.sampled_from(["[[", "]]", "|fixed", " 1", "a"])).map("".join)
 )
 def test_any_text_gives_ordered_players_or_a_message(text):
-    with suppress(InputError):
+    try:
         prompt = Prompt.parse(text)
-        edges = [edge for player in prompt.players for edge in player[:2]]
-        assert edges == sorted(edges)
-        assert all(word and word == word.strip() for word in prompt.words)
-        [encoded] = encode_prompts(tiny.tokenizer(), [prompt])
-        assert set(encoded.owners) - {FIXED} == set(range(len(prompt.words)))
+    except InputError:
+        return
+    edges = [edge for player in prompt.players for edge in player[:2]]
+    assert edges == sorted(edges)
+    assert all(word and word == word.strip() for word in prompt.words)
+
+
+@given(
+    st.lists(st.sampled_from(["What", "is", "15", "2.5", "+", "?", "(", "é", "=", "plus"]), max_size=9),
+    st.sampled_from(["opt", "llama"]),
+)
+def test_the_tokens_of_a_player_spell_its_word_and_no_other_token_holds_one(words, kind):
+    prompt, tokenizer = Prompt.parse(" ".join(["The", *words])), tiny.tokenizer(kind)
+    [(ids, owners)] = encode_prompts(tokenizer, [prompt])
+    spelt = {
+        owner: tokenizer.decode([i for i, its in zip(ids, owners, strict=True) if its == owner]) for owner in owners
+    }
+    assert not any(character.isalnum() for character in regex.sub("<.*?>", "", spelt.pop(FIXED)))
+    known = [word if kind == "opt" else regex.sub("[é+]", "<unk>", word) for word in prompt.words]
+    assert [text.strip() for text in spelt.values()] == known
 
 
 def test_llamas_lone_space_belongs_to_the_next_word_and_the_last_one_to_none():

@@ -8,11 +8,11 @@ if TYPE_CHECKING:
     from focality.games.interactions import Interactions as Interactions
     from focality.probe.method import Method as Method
     from focality.probe.probe import Probe as Probe
-    from focality.runs.folder import load_run as load_run
+    from focality.runs.run import load_run as load_run
     from focality.tasks.task import Problem as Problem
     from focality.tasks.task import load_task as load_task
     from focality.tasks.words import Prompt as Prompt
-    from focality.training.callback import InteractionProbe as InteractionProbe
+    from focality.training.callbacks.probe import InteractionProbe as InteractionProbe
     from focality.training.metrics import Accuracy as Accuracy
     from focality.training.metrics import Focality as Focality
     from focality.training.module import LoraModule as LoraModule
@@ -22,14 +22,14 @@ _HOMES = {
     "Accuracy": "training.metrics",
     "Focality": "training.metrics",
     "InputError": "errors",
-    "InteractionProbe": "training.callback",
+    "InteractionProbe": "training.callbacks.probe",
     "Interactions": "games.interactions",
     "LoraModule": "training.module",
     "Method": "probe.method",
     "Probe": "probe.probe",
     "Problem": "tasks.task",
     "Prompt": "tasks.words",
-    "load_run": "runs.folder",
+    "load_run": "runs.run",
     "load_task": "tasks.task",
 }
 __all__ = list(_HOMES)

@@ -15,7 +15,7 @@ def require_choice(what: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"Unknown {what} {value!r}. Choose from: {', '.join(choices)}.")
 
 
-def describe(error: BaseException) -> str:
+def one_line(error: BaseException) -> str:
     """A library's error as one line."""
     if isinstance(error, ValidationError):
         return "; ".join(
@@ -31,4 +31,4 @@ def blaming(subject: str, *kinds: type[BaseException]) -> Iterator[None]:
     try:
         yield
     except kinds as error:
-        raise InputError(f"{subject}: {describe(error)}") from error
+        raise InputError(f"{subject}: {one_line(error)}") from error

@@ -1,5 +1,6 @@
-"""Reading users' text, and writing files that appear whole or not at all."""
+"""Reading users' files, and writing files that appear whole or not at all."""
 
+import hashlib
 import os
 import shutil
 import tempfile
@@ -19,6 +20,11 @@ def read_text(path: Path) -> str:
         data = path.read_bytes()
     with blaming(f"{path} is not Unicode text; save it as UTF-8", UnicodeError):
         return webencodings.decode(data, "utf-8", errors="strict")[0]
+
+
+def sha256(path: Path) -> str:
+    with blaming(f"Cannot read {path}", OSError), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

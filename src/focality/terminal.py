@@ -26,7 +26,7 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def progress(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
+def progress(label: str | None, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that advances a bar with time left. Without a label, show nothing."""
     if label is None:
         yield lambda _: None
@@ -37,12 +37,12 @@ def progress(label: str | None, total: int) -> Iterator[Callable[[int], None]]:
             yield lambda amount: bar.advance(task, amount)
     else:
         start = shown = time.monotonic()
-        done = 0
+        done = 0.0
 
-        def advance(amount: int) -> None:
+        def advance(amount: float) -> None:
             nonlocal done, shown
             done += amount
-            if (now := time.monotonic()) - shown >= LOG_INTERVAL and done < total:
+            if (now := time.monotonic()) - shown >= LOG_INTERVAL and 0 < done < total:
                 shown = now
                 console.print(f"{label}: {done / total:.0%}, {duration((now - start) * (total / done - 1))} left")
 

@@ -1,1 +1,1 @@
-"""Targets in, tables out, keeping what has been computed."""
+"""Targets in, a report out."""

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import platformdirs
 import yaml
 
 from focality.errors import InputError
@@ -23,8 +24,8 @@ class Request:
     templates: Sequence[str] = ()
     count: int | None = None
     accuracy_count: int | None = None
-    prompts: Path | None = None
-    prompt: Sequence[str] = ()
+    prompts: Path | None = None  # a file, measured in place of the tasks
+    prompt: Sequence[str] = ()  # texts to look at closely, one for each --prompt
     layer: int | None = None
     tap: str | None = None
     score: str | None = None
@@ -45,6 +46,14 @@ class Request:
     def needs_weights(self) -> bool:
         """Whether even a run whose tables answer the rest has to be loaded."""
         return bool(self.prompt or self.sensitivity or self.noise)
+
+    @property
+    def cache_folder(self) -> Path:
+        return Path(self.cache or platformdirs.user_cache_path("focality")).expanduser()
+
+    def is_answered_by(self, run: About) -> bool:
+        """A run's tables answer a request unless it asks for another method or for a file of prompts."""
+        return self.method(run) == run.method and not self.prompts
 
     def method(self, about: About | None) -> Method:
         stored = about.method if about else Method()
@@ -71,7 +80,7 @@ class Request:
         if self.prompts:
             if self.templates or self.count is not None or self.accuracy_count:
                 raise InputError("--prompts takes the whole file; it does not go with --templates or a count.")
-            problems = read_prompts(self.prompts, self.operator_words(about))
+            problems = read_prompts(Path(self.prompts).expanduser(), self.operator_words(about))
             return problems, problems
         selections = self._selections(about)
         require_matches(self.templates, [selection.task for selection in selections])

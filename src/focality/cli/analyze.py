@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from focality.cli.failing import as_command
+from focality.cli.exit_messages import as_command
 
 OUT_OF_MEMORY = "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -49,9 +49,12 @@ def command(
     method of the first run or checkpoint among the targets, or else with the paper's.
     """
     with as_command(OUT_OF_MEMORY):
-        from focality.analysis import printing, saving
+        from focality.analysis import export
         from focality.analysis.analyze import analyze
+        from focality.analysis.names import name_targets
+        from focality.analysis.out_folder import OutFolder
         from focality.analysis.request import Request
+        from focality.analysis.terminal_output import show
         from focality.terminal import console
 
         request = Request(
@@ -73,13 +76,14 @@ def command(
             arithmetic=arithmetic,
             cache=cache,
         )
-        folder = saving.writable(out)
+        folder = OutFolder(out)
+        folder.require_writable(export.file_names(request, len(name_targets(targets))))
         if report := analyze(targets, request):
-            printing.show(report)
-            saving.write(report, folder)
+            show(report)
+            export.write_files(report, folder)
             if wandb:
-                saving.track(report, folder, wandb_project)
-            console.print(f"The report is {folder / 'report.html'}")
+                export.log_to_wandb(report, folder.path, wandb_project)
+            console.print(f"The report is {folder.path / 'report.html'}")
 
 
 def _split(values: list[str] | None) -> list[str]:

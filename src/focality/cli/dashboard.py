@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from focality.cli.failing import as_command
+from focality.cli.exit_messages import as_command
 from focality.errors import InputError, blaming
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)

@@ -13,9 +13,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
-from focality.cli.failing import as_command, as_job
-from focality.errors import InputError, blaming, describe
-from focality.runs.dotted import flatten, is_under
+from focality.cli.exit_messages import as_command, as_job
+from focality.errors import InputError, blaming, one_line
+from focality.runs.dotted_keys import flatten, is_under
 
 OUT_OF_MEMORY = (
     "In training, raise trainer.accumulate_grad_batches or set trainer.activation_checkpointing=true. "
@@ -26,7 +26,7 @@ HINTS = {
     "'tasks.own.": "a task of your own needs curriculum=own",
     "'task'": "a task is trained with curriculum=own tasks.own.file=NAME",
 }
-OmegaConf.register_new_resolver("focality.or", lambda value, default: value or default)
+OmegaConf.register_new_resolver("focality.folder_or", lambda value, default: os.path.expanduser(str(value or default)))  # noqa: PTH111
 
 
 def main() -> None:
@@ -35,16 +35,18 @@ def main() -> None:
         try:
             _run()
         except HydraException as error:
-            message = describe(error).split(" Config search path")[0].split(" To append to your config")[0]
-            cause = f" {describe(error.__cause__).split(' full_key')[0]}" if error.__cause__ else ""
+            message = one_line(error).split(" Config search path")[0].split(" To append to your config")[0]
+            cause = f" {one_line(error.__cause__).split(' full_key')[0]}" if error.__cause__ else ""
             hint = next((hint for sign, hint in HINTS.items() if sign in message), "--help lists the settings")
             raise InputError(f"{message}{cause} ({hint})") from error
+        except RecursionError as error:
+            raise InputError("Bad settings: a file or a value is nested too deep.") from error
         except RuntimeError as error:
             if "srun" not in str(error):
                 raise
             raise InputError("hydra/launcher=slurm needs a SLURM cluster, and `srun` is not here.") from error
         except (OmegaConfBaseException, yaml.YAMLError) as error:
-            raise InputError(f"Bad settings: {describe(error).split(' object_type')[0]}") from error
+            raise InputError(f"Bad settings: {one_line(error).split(' object_type')[0]}") from error
 
 
 @hydra.main("pkg://focality.configs", "train", version_base="1.3")
@@ -62,7 +64,7 @@ def _job(config: DictConfig) -> None:
         settings = Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
     from focality.runs.folder import RunFolder
-    from focality.training.running import resume, train
+    from focality.training.start import resume, train
 
     if job.mode == RunMode.MULTIRUN:
         if settings.trainer.devices * settings.trainer.num_nodes > 1 and "Slurm" not in job.launcher._target_:
@@ -73,12 +75,14 @@ def _job(config: DictConfig) -> None:
         # Each job of a sweep has a new folder, so one that finds a run there has been queued again.
         settings = settings.model_copy(update={"output_dir": job.runtime.output_dir, "requeue": True})
     given = flatten(settings.model_dump())
-    if settings.resume:
+    if settings.resume and RunFolder(settings.resume).has_only_samples():
+        train(settings.model_copy(update={"output_dir": settings.resume, "resume": None}))
+    elif settings.resume:
         # Defaults may differ from the stored settings. Only what the command line brought in counts.
         named = tuple(o.key_or_group for o in OverridesParser.create().parse_overrides(list(job.overrides.task)))
         defaults = flatten(Settings.model_validate(_defaults()).model_dump())
         resume(settings.resume, {k: v for k, v in given.items() if is_under(k, named) or v != defaults.get(k)})
-    elif settings.requeue and settings.output_dir and RunFolder(settings.output_dir).exists():
+    elif settings.requeue and settings.output_dir and RunFolder(settings.output_dir).has_begun():
         resume(settings.output_dir, given)
     else:
         train(settings)

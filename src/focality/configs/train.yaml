@@ -76,12 +76,14 @@ wandb:
   project: focality
   entity: null
 
+loggers: []
+
 hydra:
   output_subdir: null
   run:
     dir: .
   sweep:
-    dir: ${focality.or:${output_dir},outputs}/sweep-${now:%Y%m%d-%H%M%S}
+    dir: ${focality.folder_or:${output_dir},outputs}/sweep-${now:%Y%m%d-%H%M%S}
     subdir: ${hydra.job.num}-${curriculum.name}-seed${seed}
   help:
     template: |

@@ -3,11 +3,12 @@
 import zlib
 from collections.abc import Sequence
 from functools import cached_property, lru_cache
+from typing import NamedTuple
 
 import numpy as np
 from scipy.sparse import csc_array
 
-from focality.games.transforms import orders, subset_sums
+from focality.games.transforms import orders, sums_within
 
 ROLES = ("context", "operand", "operator")
 TYPES = ("operand", "operator", "operand_operator", "context_free")
@@ -27,13 +28,37 @@ def mean(values: np.ndarray, axis: int | tuple[int, ...]) -> np.ndarray:
     return divide(np.nansum(values, axis, dtype=np.float64), np.sum(~np.isnan(values), axis))
 
 
-def in_band(layers: int, *bands: str) -> np.ndarray:
-    """Which layers are in these bands.
+def in_band(layers: int, band: str) -> np.ndarray:
+    """Which layers are in this band. Layer l of L is in band ⌈3l / L⌉.
 
     >>> in_band(7, "middle").nonzero()[0] + 1
     array([3, 4])
     """
-    return np.isin(-(-3 * np.arange(1, layers + 1) // layers) - 1, [BANDS.index(band) for band in bands])
+    return np.ceil(3 * np.arange(1, layers + 1) / layers) == BANDS.index(band) + 1
+
+
+class BandSums(NamedTuple):
+    """Values summed over the layers of each band, from which the mean of any bands follows. NaN is skipped."""
+
+    sums: np.ndarray  # [..., BANDS, groups]
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> "BandSums":
+        """From [..., layers, groups]."""
+        parts = [values[..., in_band(values.shape[-2], band), :] for band in BANDS]
+        sums = [np.nansum(part, -2, dtype=np.float64) for part in parts]
+        counts = [np.sum(~np.isnan(part), -2, dtype=np.int16) for part in parts]
+        return cls(np.stack(sums, -2), np.stack(counts, -2))
+
+    def means(self) -> np.ndarray:
+        """[..., BANDS, groups]."""
+        return divide(self.sums, self.counts)
+
+    def mean_of(self, bands: Sequence[str]) -> np.ndarray:
+        """[..., groups]: over all the layers of these bands."""
+        chosen = [BANDS.index(band) for band in bands]
+        return divide(self.sums[..., chosen, :].sum(-2), self.counts[..., chosen, :].sum(-2))
 
 
 def summarise(by_type: np.ndarray, by_order: np.ndarray) -> np.ndarray:
@@ -49,8 +74,21 @@ def _members(roles: np.ndarray, role: str) -> np.ndarray:
 def set_types(roles: Sequence[str]) -> np.ndarray:
     """For each set, its type's index in TYPES."""
     sets = np.arange(1 << len(roles))
-    operand, operator = (sets & _members(np.array(roles), role) > 0 for role in ("operand", "operator"))
-    return (operand + 2 * operator - 1) % 4
+    has_operand = (sets & _members(np.array(roles), "operand")) > 0
+    has_operator = (sets & _members(np.array(roles), "operator")) > 0
+    types = np.full(len(sets), TYPES.index("context_free"))
+    types[has_operand] = TYPES.index("operand")
+    types[has_operator] = TYPES.index("operator")
+    types[has_operand & has_operator] = TYPES.index("operand_operator")
+    return types
+
+
+@lru_cache(maxsize=4)  # prompts of one template come together, and one of these can take 20 MB
+def _type_and_order_matrix(roles: tuple[str, ...]) -> csc_array:
+    """[type and order, 2**n]: a 1 in each set's row. Orders run from 0 to n within each type."""
+    n = len(roles)
+    row = set_types(roles) * (n + 1) + orders(n)
+    return csc_array((np.ones(1 << n), row, np.arange((1 << n) + 1)), shape=(len(TYPES) * (n + 1), 1 << n))
 
 
 @lru_cache(maxsize=64)
@@ -60,16 +98,28 @@ def shuffled_roles(roles: tuple[str, ...]) -> np.ndarray:
     return rng.permuted(np.tile(roles, (SHUFFLES, 1)), axis=1)
 
 
+class Profile(NamedTuple):
+    """All that the tables keep of one game, whose interactions are too large to keep. Each array is flat."""
+
+    focality: np.ndarray  # [layers, 4 + n]: R of each type, then κ of each order
+    by_type_and_order: np.ndarray
+    matched: np.ndarray
+    shuffled: np.ndarray
+
+    def summaries(self) -> np.ndarray:
+        """[layers, SUMMARIES]."""
+        layers = len(self.matched) // len(TYPES)
+        return summarise(*np.split(self.focality.reshape(layers, -1), [len(TYPES)], axis=1))
+
+
 class Strengths:
     """The |I_S| of one game, [layers, 2**n], and their means over groups of sets."""
 
     def __init__(self, effects: np.ndarray, roles: Sequence[str]) -> None:
         self._effects, self._roles = effects, tuple(roles)
-        n = len(roles)
-        cell = set_types(roles) * (n + 1) + orders(n)
-        cells = csc_array((np.ones(1 << n), cell, np.arange((1 << n) + 1)), shape=(4 * (n + 1), 1 << n))
-        self.counts = cells.sum(1).reshape(4, n + 1)  # [type, order], orders from 0
-        self.sums = (cells @ np.abs(effects).T).T.reshape(-1, 4, n + 1)  # [layers, type, order]
+        matrix, shape = _type_and_order_matrix(self._roles), (len(TYPES), len(roles) + 1)
+        self.counts = matrix.sum(1).reshape(shape)  # [type, order], orders from 0
+        self.sums = (matrix @ np.abs(effects).T).T.reshape(-1, *shape)  # [layers, type, order]
 
     @cached_property
     def mean(self) -> np.ndarray:
@@ -93,6 +143,10 @@ class Strengths:
         """κ, [layers, n]."""
         return divide(self.sums.sum(1), self.counts.sum(0) * self.mean[:, None])[:, 1:]
 
+    def summaries(self) -> np.ndarray:
+        """[layers, SUMMARIES]."""
+        return summarise(self.by_type(), self.by_order())
+
     def by_type_and_order(self) -> np.ndarray:
         """Mean |I_S|, [layers, 4, n + 1]."""
         return divide(self.sums, self.counts)
@@ -104,9 +158,17 @@ class Strengths:
 
     def shuffled(self) -> np.ndarray:
         """R under each of `shuffled_roles`, [layers, 4, SHUFFLES]."""
-        within = subset_sums(np.abs(self._effects))
         context, operand, operator = (_members(shuffled_roles(self._roles), role) for role in ROLES)
-        free = within[:, context]
-        operands, operators = within[:, context | operand] - free, within[:, context | operator] - free
-        sums = np.stack([operands, operators, within[:, -1:] - operands - operators - free, free], 1)
-        return divide(sums, self._expected[..., None])
+        sets = np.concatenate([context, context | operand, context | operator])
+        free, no_operator, no_operand = np.split(sums_within(np.abs(self._effects), sets), 3, axis=1)
+        operands, operators = no_operator - free, no_operand - free
+        both = self.sums.sum((1, 2))[:, None] - operands - operators - free
+        return divide(np.stack([operands, operators, both, free], 1), self._expected[..., None])
+
+    def profile(self) -> Profile:
+        return Profile(
+            np.hstack([self.by_type(), self.by_order()]).ravel(),
+            self.by_type_and_order().astype(np.float32).ravel(),
+            self.matched().astype(np.float32).ravel(),
+            self.shuffled().astype(np.float16).ravel(),
+        )

@@ -9,7 +9,7 @@ import numpy as np
 
 from focality.errors import InputError, require_choice
 from focality.games import transforms
-from focality.games.focality import ROLES, TYPES, Strengths, set_types
+from focality.games.focality import ROLES, TYPES, Profile, Strengths, set_types
 
 if TYPE_CHECKING:
     import shapiq
@@ -57,6 +57,10 @@ class Interactions:
     @cached_property
     def strengths(self) -> Strengths:
         return Strengths(self.effects, self.roles)
+
+    def profile(self) -> Profile:
+        """What the tables keep. Unlike `strengths`, it leaves no array as large as the scores behind."""
+        return Strengths(transforms.mobius(self.scores), self.roles).profile()
 
     @property
     def labels(self) -> tuple[str, ...]:

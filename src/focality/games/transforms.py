@@ -48,6 +48,25 @@ def subset_sums(values: np.ndarray) -> np.ndarray:
     return _sweep(values, np.add)
 
 
+def sums_within(values: np.ndarray, sets: np.ndarray) -> np.ndarray:
+    """`subset_sums(values)[:, sets]` for [layers, 2**n] values, at a fraction of the cost where the sets are few.
+
+    A subset lies within a set if its high bits do and its low bits do, so the sum is two small matrix products.
+    """
+    n = player_count(values)
+    low_bits = max(0, n - 8)
+    high_inside = _subsets_of(sets >> low_bits, n - low_bits)  # [sets, 2**high_bits]
+    low_inside = _subsets_of(sets, low_bits)
+    over_high = high_inside @ values.T.reshape(high_inside.shape[1], -1)
+    over_both = low_inside[:, None, :] @ over_high.reshape(len(sets), 1 << low_bits, -1)
+    return over_both[:, 0].T
+
+
+def _subsets_of(sets: np.ndarray, n: int) -> np.ndarray:
+    """[sets, 2**n]: 1 where a set of the first n players is a subset, else 0."""
+    return ((np.arange(1 << n) & ~sets[:, None]) == 0).astype(np.float64)
+
+
 def superset_sums(values: np.ndarray) -> np.ndarray:
     return subset_sums(values[..., ::-1])[..., ::-1]
 

@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any, Self
 
 import peft
-from safetensors import SafetensorError
+import torch
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
-from torch import Tensor
+from torch import Tensor, nn
 
 from focality.errors import InputError, blaming
 from focality.models.families import family_of
+
+_CHECKSUM = "focality_sha256"  # in the file's metadata, since safetensors has no checksum of its own
+_NO_EFFECT = ("base_model_name_or_path", "revision", "inference_mode", "peft_version")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,7 @@ class Adapter:
     def of(cls, model: Any) -> Self:
         config = json.loads(json.dumps(model.active_peft_config.to_dict(), default=sorted))
         weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
-        return cls(config, {name: weight.detach().cpu() for name, weight in weights.items()})
+        return cls(config, {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()})
 
     @classmethod
     def read(cls, folder: Path) -> Self:
@@ -34,21 +38,43 @@ class Adapter:
         damage = OSError, ValueError, RuntimeError, EOFError, SafetensorError, pickle.UnpicklingError
         with blaming(f"The adapter {folder} is cut off or damaged", *damage):
             config = json.loads((folder / "adapter_config.json").read_bytes())
-            return cls(config, peft.load_peft_weights(str(folder), device="cpu"))
+            adapter = cls(config, peft.load_peft_weights(str(folder), device="cpu"))
+            if (file := folder / "adapter_model.safetensors").exists():
+                with safe_open(file, "pt") as stored:
+                    written = (stored.metadata() or {}).get(_CHECKSUM)
+                if written and written != adapter.checksum:
+                    raise ValueError("its weights are not those that were written")
+        return adapter
 
     def write(self, folder: Path) -> None:
         """As a folder that plain PEFT loads."""
         folder.mkdir()
         (folder / "adapter_config.json").write_text(json.dumps(self.config | {"inference_mode": True}, indent=2))
-        (folder / "adapter_model.safetensors").write_bytes(save(self.weights, {"format": "pt"}))
+        metadata = {"format": "pt", _CHECKSUM: self.checksum}
+        (folder / "adapter_model.safetensors").write_bytes(save(self.weights, metadata))
 
     @property
     def base(self) -> str:
         return self.config.get("base_model_name_or_path") or ""
 
     @property
+    def checksum(self) -> str:
+        """Of the weights, tensor by tensor, so that it does not depend on how a library lays out a file."""
+        digest = hashlib.sha256()
+        for name, weight in sorted(self.weights.items()):
+            digest.update(repr((name, tuple(weight.shape), weight.dtype)).encode())
+            digest.update(weight.flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()
+
+    @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(json.dumps(self.config, sort_keys=True).encode() + save(self.weights)).hexdigest()
+        """Changes whenever the adapter's effect does."""
+        config = {key: value for key, value in self.config.items() if key not in _NO_EFFECT}
+        return hashlib.sha256((json.dumps(config, sort_keys=True) + self.checksum).encode()).hexdigest()
+
+    def zeroed(self) -> Self:
+        """It changes nothing, like a new one."""
+        return type(self)(self.config, {name: torch.zeros_like(weight) for name, weight in self.weights.items()})
 
     def require_base(self, name: str) -> None:
         """Owners and folders differ between copies of one model, so only the last part is compared."""
@@ -59,22 +85,44 @@ class Adapter:
         """The model with this adapter, which is trainable. Every weight must find its place."""
         if self.config.get("peft_type") != "LORA" or self.config.get("megatron_config"):  # it names an import
             raise InputError(f"Only plain LoRA adapters can be loaded, and this is {self.config.get('peft_type')}.")
-        misfit = f"The adapter does not fit {model.name_or_path}"
         fields = self.config | {"inference_mode": False, "base_model_name_or_path": None}
-        with blaming(misfit, ValueError, TypeError):
+        with blaming(f"The adapter does not fit {model.name_or_path}", ValueError, TypeError):
             model = peft.get_peft_model(model, peft.PeftConfig.from_peft_type(**fields), revision=revision)
+        self.load_into(model)
+        return model
+
+    def load_into(self, model: Any) -> None:
+        """Replace the weights of the adapter that the model has."""
+        misfit = f"The adapter does not fit {model.name_or_path}"
         for name, weight in Adapter.of(model).weights.items():
             if name not in self.weights or self.weights[name].shape != weight.shape:
                 raise InputError(f"{misfit}: it has no {name} of shape {tuple(weight.shape)}.")
         if extra := peft.set_peft_model_state_dict(model, dict(self.weights)).unexpected_keys:
             raise InputError(f"{misfit}: there is no place for {extra[0]}.")
-        return model
+
+
+def require_targets(model: nn.Module, targets: list[str]) -> None:
+    """PEFT would drop a name that matches nothing, as long as another matches."""
+    for target in targets:
+        matched = [module for name, module in model.named_modules() if f".{name}".endswith(f".{target}")]
+        if not matched or not all(map(_takes_lora, matched)):
+            names = dict.fromkeys(
+                name.rpartition(".")[2] for name, module in model.named_modules() if _takes_lora(module)
+            )
+            fault = f"LoRA cannot be put on {target!r}" if matched else f"the model has no module {target!r}"
+            raise InputError(f"lora.targets: {fault}. Choose from: {', '.join(names)}.")
+
+
+def _takes_lora(module: nn.Module) -> bool:
+    """Subclasses of Embedding, such as OPT's positions, take other arguments than PEFT passes."""
+    return isinstance(module, nn.Linear) or type(module) is nn.Embedding or type(module).__name__ == "Conv1D"
 
 
 def with_lora(
     model: Any, rank: int, alpha: float, dropout: float, targets: list[str] | None = None, revision: str | None = None
 ) -> Any:
     """The model with a new adapter in float32, by default on the attention's query and value."""
+    require_targets(model, targets or [])
     config = peft.LoraConfig(
         task_type="CAUSAL_LM",
         r=rank,

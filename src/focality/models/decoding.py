@@ -1,5 +1,6 @@
 """Greedy answers, on the prefix tree."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,8 @@ from torch import nn
 
 from focality.models import tree
 from focality.models.families import require_length
-from focality.models.kernels import Memory, full_precision
+from focality.models.journal import Arrays, Journal
+from focality.models.kernels import full_precision
 from focality.models.packed import PackedModel
 from focality.models.team import Team
 from focality.models.tokens import encode_examples
@@ -21,7 +23,12 @@ MAX_NODES = 2**14  # of those prompts and their answers, which bounds their acti
 
 
 def greedy_answers(
-    model: nn.Module, tokenizer: Any, texts: Sequence[str], team: Team | None = None, label: str | None = None
+    model: nn.Module,
+    tokenizer: Any,
+    texts: Sequence[str],
+    team: Team | None = None,
+    label: str | None = None,
+    journal: Journal | None = None,
 ) -> list[str]:
     """What the model writes after each text, up to its first complete number, the end token or 8 tokens."""
     if not texts:
@@ -30,13 +37,17 @@ def greedy_answers(
     rows, order = _sorted_rows(tokenizer, texts)
     node_bytes = 2 * 4 * len(packed.blocks) * packed.config.hidden_size
     limit = max(256, min(MAX_NODES, MEMORY_BYTES // node_bytes))
-    parts = team.share(tree.divide_rows(tree.new_nodes(rows).sum(1) + MAX_ANSWER_TOKENS, limit))
+    parts = tree.divide_rows(tree.new_nodes(rows).sum(1) + MAX_ANSWER_TOKENS, limit)
+
+    def answer(part: slice) -> Arrays:
+        return {"written": np.array(json.dumps(_continue(packed, tokenizer, rows[part])))}
+
     answers: dict[int, str] = {}
+    named = {f"answers {part.start}-{part.stop}": part for part in parts}
     with full_precision(packed.device), progress(label, len(parts)) as advance:
-        for part in parts:
-            answers |= zip(order[part].tolist(), _continue(packed, tokenizer, rows[part]), strict=True)
+        for part, found in team.map(answer, named, journal or Journal()):
+            answers |= zip(order[part].tolist(), json.loads(found["written"].item()), strict=True)
             advance(1)
-    answers = team.merge(answers)
     return [answers[i] for i in range(len(texts))]
 
 
@@ -53,13 +64,25 @@ def _sorted_rows(tokenizer: Any, texts: Sequence[str]) -> tuple[np.ndarray, np.n
     return rows[order], order
 
 
+def _stem_length(rows: np.ndarray) -> int:
+    """For rows in tree order. It is rounded down, so that parts behind one fixed text tend to have the same stem."""
+    first_length = np.count_nonzero(rows[0] != tree.PAD)
+    shared = tree.common_length(rows[0, : first_length - 1].tolist(), rows[-1].tolist())
+    return shared - shared % tree.LONG_STEM
+
+
 def _continue(packed: PackedModel, tokenizer: Any, rows: np.ndarray) -> list[str]:
     """The prompts run pack by pack, and then all that are unfinished take each step together."""
-    packs = [tree.Pack.of(rows[part]) for part in tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)]
-    memory = Memory(sum(len(pack.tokens) for pack in packs) + MAX_ANSWER_TOKENS * len(rows))
+    stem = _stem_length(rows)
+    stem_memory = packed.stem_memory(rows[0, :stem].tolist())
+    rows = rows[:, stem : np.count_nonzero((rows != tree.PAD).any(0))]
+    parts = tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)
+    packs = [tree.Pack.of(rows[part], tree.block_behind(stem)) for part in parts]
+    memory = stem_memory.with_room(sum(len(pack.tokens) for pack in packs) + MAX_ANSWER_TOKENS * len(rows))
     states, prompts = [], []
     for pack in packs:
-        prompts.append((placed := pack.after(memory.nodes)).paths)
+        placed = pack.after(memory.nodes).behind(stem)
+        prompts.append(placed.paths)
         states.append(packed.hidden(placed, pack.leaves, memory))
     hidden, paths, active = torch.cat(states), np.vstack(prompts), np.arange(len(rows))
     written: list[list[int]] = [[] for _ in rows]
@@ -74,5 +97,5 @@ def _continue(packed: PackedModel, tokenizer: Any, rows: np.ndarray) -> list[str
             going[i] = len(written[row]) < MAX_ANSWER_TOKENS and not is_complete(texts[row])
         if not going.any():
             return texts
-        pack, active = tree.Pack.continuing(paths[going], tokens[going], memory.nodes), active[going]
+        pack, active = tree.Pack.continuing(paths[going], tokens[going], memory.nodes, stem), active[going]
         hidden, paths = packed.hidden(pack, np.arange(len(active)), memory), pack.paths

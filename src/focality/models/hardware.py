@@ -1,9 +1,10 @@
-"""Choosing a device, and guessing how long work will take on it."""
+"""Choosing a device, and knowing its speed and memory."""
 
 import time
 from collections.abc import Callable
 from functools import cache
 
+import psutil
 import torch
 
 from focality.errors import InputError
@@ -39,6 +40,7 @@ def matmul_rate(accelerator: str, tries: int = 5) -> float:
         return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(tries))
 
 
-def forward_seconds(nodes: float, block_weights: int, accelerator: str) -> float:
-    """A forward pass takes two operations a weight, at about three quarters of the best rate."""
-    return 2 * nodes * block_weights / (0.75 * matmul_rate(accelerator))
+def require_memory(size: float, what: str, advice: str) -> None:
+    """Refuse work that could only end by running out of main memory."""
+    if size > (free := psutil.virtual_memory().available):
+        raise InputError(f"{what} need {size / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB are free. {advice}")

@@ -95,17 +95,34 @@ def replacement(module: Any, linear: Callable[..., Tensor], dtype: torch.dtype) 
 
 
 class Memory:
-    """The keys and values of earlier packs, which later ones refer to by counting nodes through all."""
+    """The keys and values of earlier packs, which later ones refer to by counting nodes through all.
+
+    Once it is full, later packs read it and add nothing.
+    """
 
     def __init__(self, capacity: int) -> None:
         self.nodes, self._capacity = 0, capacity
         self._stores: dict[tuple[int, int], Tensor] = {}
 
+    def with_room(self, nodes: int) -> "Memory":
+        """A copy that keeps so many further nodes."""
+        copy = Memory(self.nodes + nodes)
+        for name, store in self._stores.items():
+            copy.extended(name, store[: self.nodes])
+        copy.nodes = self.nodes
+        return copy
+
     def extended(self, name: tuple[int, int], new: Tensor) -> Tensor:
+        if self.nodes == self._capacity:
+            return torch.cat([self._stores[name], new])
         if name not in self._stores:
             self._stores[name] = new.new_empty(self._capacity, *new.shape[1:])
         self._stores[name][self.nodes : self.nodes + len(new)] = new
         return self._stores[name]
+
+    def advance(self, nodes: int) -> None:
+        """After a pack has passed through all layers."""
+        self.nodes = min(self.nodes + nodes, self._capacity)
 
 
 def tree_attention(

@@ -1,7 +1,7 @@
 """The one forward pass of the probe, training and evaluation: a stock model run on a `Pack`."""
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any
@@ -15,8 +15,9 @@ from transformers import AttentionInterface, PreTrainedModel
 from focality.errors import InputError
 from focality.models import kernels
 from focality.models.families import family_of, require_length, tap_site
-from focality.models.tree import Pack
+from focality.models.tree import Pack, block_behind, padded
 
+Take = Callable[[str, int, Tensor], None]  # a tap, a layer counted from 0, and its features [nodes, width]
 BLANK = -2  # a token that stands for the embedding `PackedModel.blank`
 AttentionInterface.register("focality_tree", kernels.tree_attention)
 
@@ -62,6 +63,7 @@ class PackedModel:
         self.blocks = self._model.base_model.get_submodule(family_of(self.config).blocks)
         self.blank: Tensor | None = None
         self._compiled: Callable[..., Any] | None = None
+        self._stem: tuple[list[int], kernels.Memory] = [], kernels.Memory(0)
         for name, module in self._model.named_modules():
             module.training = training and "lora_dropout" in name
 
@@ -126,7 +128,7 @@ class PackedModel:
             tree_memory=memory,
         )
         if memory is not None:
-            memory.nodes += len(pack.tokens)
+            memory.advance(len(pack.tokens))
         return output[0].squeeze(0).index_select(0, self.tensor(nodes))
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -139,13 +141,27 @@ class PackedModel:
         """The most likely next tokens, found for a few rows at a time since logits are wide."""
         return torch.cat([self.logits(rows).argmax(1) for rows in hidden.split(160)])
 
-    def read(
-        self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Callable[[str, int, Tensor], None]
-    ) -> None:
-        """Call `take(tap, layer, features[nodes, width])` as the pass reaches each tap, then stop.
+    def stem_memory(self, stem: Sequence[int]) -> kernels.Memory:
+        """The keys and values of these first tokens. The latest stem is kept, so a row of packs runs it once."""
+        if self._stem[0] != list(stem):
+            memory = kernels.Memory(len(stem))
+            if stem:
+                self.hidden(Pack.of(padded([stem]), block_behind(len(stem))), np.arange(0), memory)
+            self._stem = list(stem), memory
+        return self._stem[1]
 
-        Layers count from 0 here. The tap `output` has one layer: the final hidden state.
-        """
+    def read_last(self, stem: Sequence[int], rows: np.ndarray, taps: Collection[str], take: Take) -> None:
+        """`read` the last token of each of these rows, which all come after the stem."""
+        pack = Pack.of(rows, block_behind(len(stem)))
+        if stem:
+            self.read(pack.after(len(stem)).behind(len(stem)), pack.leaves, taps, take, self.stem_memory(stem))
+        else:
+            self.read(pack, pack.leaves, taps, take)
+
+    def read(
+        self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Take, memory: kernels.Memory | None = None
+    ) -> None:
+        """Call `take` as the pass reaches each tap, then stop. The tap `output` is the final hidden state."""
         index = self.tensor(nodes)
         sites = [(tap, layer) for tap in taps if tap != "output" for layer in range(len(self.blocks))]
         waiting = len(sites) + ("output" in taps)
@@ -164,7 +180,7 @@ class PackedModel:
                 module = self.blocks[layer].get_submodule(path)
                 register = module.register_forward_hook if after else module.register_forward_pre_hook
                 hooks.enter_context(register(partial(reached, tap, layer)))
-            take("output", 0, self.hidden(pack, nodes))
+            take("output", 0, self.hidden(pack, nodes, memory))
 
 
 def _widen_output(dtype: torch.dtype, _module: nn.Module, _inputs: Any, output: Tensor) -> Tensor:

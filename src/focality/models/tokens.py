@@ -15,6 +15,10 @@ class Encoded(NamedTuple):
     ids: list[int]
     owners: list[int]  # for each token, its player or FIXED
 
+    @property
+    def subsets(self) -> int:
+        return 2 << max(self.owners)
+
 
 class Example(NamedTuple):
     prompt: list[int]

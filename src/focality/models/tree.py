@@ -13,6 +13,7 @@ import numpy as np
 PAD = -1
 BLOCK = 32  # nodes that share one set of keys
 _ANSWERS = 8  # the same for the nodes that continue answers, which are not each other's ancestors
+LONG_STEM = 32  # tokens; a stem is a start that many rows share, and one this long is run once, apart from them
 
 
 def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
@@ -20,6 +21,17 @@ def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
     for target, row in zip(array, rows, strict=True):
         target[: len(row)] = row
     return array
+
+
+def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+    """How many tokens both begin with."""
+    unlike = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(unlike, min(len(first), len(second)))
+
+
+def block_behind(stem: int, block: int = BLOCK) -> int:
+    """Each block reads its own copy of a stem's keys, so behind a long stem the blocks are larger."""
+    return block * max(1, stem // (4 * BLOCK))
 
 
 def tree_order(rows: np.ndarray) -> np.ndarray:
@@ -48,8 +60,15 @@ def divide_rows(nodes: np.ndarray, limit: int) -> list[slice]:
 class Pack:
     """Nodes for one forward pass, with what each attends to.
 
-    In depth-first order, a node's ancestors are either in its own block or ancestors of the block's
-    first node. So a block needs a few dozen keys, however large the pack is.
+    The rows "a b c", "a b d" and "a e" are five nodes, numbered depth first:
+
+        a0 ─┬─ b1 ─┬─ c2        paths: [0, 1, 2]
+            │      └─ d3               [0, 1, 3]
+            └─ e4                      [0, 4, PAD]
+
+    Consecutive nodes form blocks. A node's ancestors are either in its own block or ancestors of the block's first
+    node. With blocks of three, the second block is d3 and e4, and it reads a0, b1 and itself. So a block needs a few
+    dozen keys, however large the pack is.
     """
 
     tokens: np.ndarray  # [nodes]
@@ -64,28 +83,25 @@ class Pack:
         return self.paths.max(1)
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> Self:
+    def of(cls, rows: np.ndarray, block: int = BLOCK) -> Self:
         order = tree_order(rows)
-        new = new_nodes(rows[order])
-        row_of, depths = np.nonzero(new)
-        count = len(depths)
-        paths = np.full(rows.shape, PAD)
-        paths[new] = np.arange(count)
-        paths = np.where(rows[order] == PAD, PAD, np.maximum.accumulate(paths))
-
-        slots = np.arange(count + -count % BLOCK).reshape(-1, BLOCK)
-        queries = np.minimum(slots, count - 1)  # the last block is filled with its last node
-        first = queries[:, 0]
-        levels = np.arange(depths[first].max())
-        keys = np.hstack([np.maximum(paths[row_of[first, None], levels], 0), queries])
-        real = np.hstack([levels < depths[first, None], slots < count])
-        on_path = paths[row_of[queries][:, :, None], depths[keys][:, None, :]] == keys[:, None, :]
-        visible = on_path & (keys[:, None, :] <= queries[:, :, None]) & real[:, None, :]
-        return cls(rows[order][new], depths, keys, visible, paths[np.argsort(order)])
+        rows = rows[order]
+        is_new = new_nodes(rows)
+        row_of, depths = np.nonzero(is_new)  # for each node, the first row that has it, and where
+        paths = _paths(rows, is_new)
+        keys, visible = _attention(paths, row_of, depths, block)
+        return cls(rows[is_new], depths, keys, visible, paths[np.argsort(order)])
 
     def after(self, nodes: int) -> Self:
         """Numbered on from the nodes that are in memory."""
         return replace(self, keys=self.keys + nodes, paths=np.where(self.paths == PAD, PAD, self.paths + nodes))
+
+    def behind(self, stem: int) -> Self:
+        """With the first `stem` nodes in memory as every node's ancestors. `paths` leave them out."""
+        blocks, queries, _ = self.visible.shape
+        keys = np.hstack([np.tile(np.arange(stem), (blocks, 1)), self.keys])
+        visible = np.concatenate([np.ones((blocks, queries, stem), bool), self.visible], 2)
+        return replace(self, depths=self.depths + stem, keys=keys, visible=visible)
 
     def rounded_up(self, nodes: int) -> Self:
         """With unread nodes and keys added, so that packs come in the few shapes that CUDA graphs need."""
@@ -96,12 +112,39 @@ class Pack:
         return type(self)(tokens, depths, np.pad(self.keys, (blocks, keys)), visible, self.paths)
 
     @classmethod
-    def continuing(cls, paths: np.ndarray, tokens: np.ndarray, nodes: int) -> Self:
+    def continuing(cls, paths: np.ndarray, tokens: np.ndarray, nodes: int, stem: int = 0) -> Self:
         """One more token for each of these paths through the `nodes` that have already run."""
         depths = (paths != PAD).sum(1)
         paths = np.hstack([paths, nodes + np.arange(len(paths))[:, None]])
         # Neighbouring paths start alike, so a few of them share one set of keys.
-        blocks = np.pad(paths, ((0, -len(paths) % _ANSWERS), (0, 0)), "edge").reshape(-1, _ANSWERS, paths.shape[1])
+        size = block_behind(stem, _ANSWERS)
+        blocks = np.pad(paths, ((0, -len(paths) % size), (0, 0)), "edge").reshape(-1, size, paths.shape[1])
         keys = padded([np.unique(block[block != PAD]).tolist() for block in blocks])
         visible = (blocks[..., None] == keys[:, None, None, :]).any(2) & (keys != PAD)[:, None, :]
-        return cls(tokens, depths, np.maximum(keys, 0), visible, paths)
+        return cls(tokens, depths, np.maximum(keys, 0), visible, paths).behind(stem)
+
+
+def _paths(rows: np.ndarray, is_new: np.ndarray) -> np.ndarray:
+    """The node of each token of rows in tree order. A token that is not new has the node of the token above it."""
+    paths = np.full(rows.shape, PAD)
+    paths[is_new] = np.arange(np.count_nonzero(is_new))
+    return np.where(rows == PAD, PAD, np.maximum.accumulate(paths))
+
+
+def _attention(paths: np.ndarray, row_of: np.ndarray, depths: np.ndarray, block: int) -> tuple[np.ndarray, np.ndarray]:
+    """A pack's `keys` and `visible`."""
+    count = len(depths)
+    slots = np.arange(count + -count % block).reshape(-1, block)
+    queries = np.minimum(slots, count - 1)  # the last block is filled with its last node
+
+    first = queries[:, 0]
+    levels = np.arange(depths[first].max())
+    ancestors = np.maximum(paths[row_of[first, None], levels], 0)  # padded to the deepest block's number
+    keys = np.hstack([ancestors, queries])
+    is_real = np.hstack([levels < depths[first, None], slots < count])
+
+    # A query sees a key if its own row passes through that key, at or before the query.
+    node_at_keys_depth = paths[row_of[queries][:, :, None], depths[keys][:, None, :]]
+    on_its_row = node_at_keys_depth == keys[:, None, :]
+    not_after_it = keys[:, None, :] <= queries[:, :, None]
+    return keys, on_its_row & not_after_it & is_real[:, None, :]

@@ -24,17 +24,17 @@ class Method:
         if self.score == "log_odds":  # it reads the prediction, whatever tap is set
             object.__setattr__(self, "tap", "output")
 
+    def layers(self, blocks: int) -> int:
+        """How many rows its scores have for a model of so many blocks."""
+        return 1 if self.tap == "output" else blocks
+
     @property
     def mask_name(self) -> str:
         if self.mask is None:
             return "default"
-        return (
-            f"token {self.mask}"
-            if isinstance(self.mask, int)
-            else self.mask
-            if self.mask in EMBEDDING_MASKS
-            else repr(self.mask)
-        )
+        if isinstance(self.mask, int):
+            return f"token {self.mask}"
+        return self.mask if self.mask in EMBEDDING_MASKS else repr(self.mask)
 
     def __str__(self) -> str:
         return f"{self.tap}, {self.score}, mask {self.mask_name}"

@@ -1,94 +1,143 @@
-"""Which rows to run, in which packs. A plan depends on the prompts alone, so every epoch reuses it."""
+"""Which prompts are probed together. A plan depends on the prompts alone, so every epoch reuses it.
 
-from collections.abc import Sequence
-from typing import NamedTuple
+The scores of all prompts may not fit in memory at once. So the prompts are sorted by their tokens, which puts those
+that share the most side by side, and cut into groups of bounded size. Each group is one prefix tree.
+"""
 
-import numpy as np
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
-from focality.models import tree
+from focality.errors import InputError
 from focality.models.tokens import FIXED, Encoded
+from focality.models.tree import LONG_STEM, common_length
+from focality.probe.rows import Rows
+from focality.tasks.words import Prompt, shorten
+
+MAX_SCORE_BYTES = 2**30  # of a group, unless it is a single prompt
+MAX_CELLS = 2**22  # the paper's 625 prompts have 3.6 million
+MAX_PROMPTS = 1024  # each has features to keep until its group is done
+MAX_ROW_TOKENS = 2**27  # of a group's rows as they are stored, unless it is a single prompt
+MAX_PROMPT_TOKENS = 2**29  # the same for a single prompt
 
 
-class Part(NamedTuple):
-    """Distinct rows, and the cells that they fill. A cell is one subset of one prompt."""
+@dataclass(frozen=True)
+class Group:
+    """Some prompts, and the sizes that decide whether another may join them."""
 
-    rows: np.ndarray  # [rows, length]
-    cells: np.ndarray  # [cells], counted through all prompts
-    row: np.ndarray  # [cells]: each cell's row in `rows`
-    prompt: np.ndarray  # [cells]
+    cells: int  # one for each subset of each prompt
+    tokens: int  # in all their masked rows
+    longest: int
+    shared: Sequence[int]  # the fixed text that all of them begin with
+    longest_fixed: int  # the most fixed text that any of them begins with
 
+    @classmethod
+    def of(cls, prompt: Encoded) -> "Group":
+        fixed = next(i for i, owner in enumerate(prompt.owners) if owner != FIXED)
+        return cls(prompt.subsets, prompt.subsets * len(prompt.ids), len(prompt.ids), prompt.ids[:fixed], fixed)
 
-def masked_rows(tokens: np.ndarray, owners: Sequence[int], mask: int, subsets: np.ndarray) -> np.ndarray:
-    """[subsets, length]: the prompt with the words outside each subset masked."""
-    rows = np.empty((len(tokens), len(subsets)), tokens.dtype)
-    for column, token, owner in zip(rows, tokens, owners, strict=True):
-        column[:] = token if owner == FIXED else np.where(subsets >> owner & 1, token, mask)
-    return rows.T
-
-
-class Plan:
-    """The distinct masked rows of all prompts, in tree order.
-
-    The anchors, each prompt's full and empty row, run first: every other row is scored against them
-    as it is produced, so features are never kept.
-    """
-
-    def __init__(self, prompts: Sequence[Encoded], mask: int) -> None:
-        sizes = [2 << max(prompt.owners) for prompt in prompts]
-        self.starts = np.cumsum([0, *sizes])  # each prompt's first cell
-        self.tokens = sum(size * len(prompt.ids) for size, prompt in zip(sizes, prompts, strict=True))
-
-        # Millions of rows hold a few dozen distinct tokens, so they are stored as small codes.
-        self._vocabulary = np.unique([mask, *(token for prompt in prompts for token in prompt.ids)])
-        dtype = np.min_scalar_type(-len(self._vocabulary))
-        rows = np.full((self.starts[-1], max(len(p.ids) for p in prompts)), tree.PAD, dtype, order="F")
-        for start, size, (ids, owners) in zip(self.starts, sizes, prompts, strict=False):
-            codes = np.searchsorted(self._vocabulary, [mask, *ids]).astype(dtype)
-            rows[start : start + size, : len(ids)] = masked_rows(codes[1:], owners, codes[0], np.arange(size))
-
-        order = tree.tree_order(rows)
-        rows = np.ascontiguousarray(rows)[order]
-        distinct = np.append(True, (rows[1:] != rows[:-1]).any(1))
-        row_of = np.empty(len(rows), np.int64)
-        row_of[order] = np.cumsum(distinct) - 1
-        rows = rows[distinct]
-
-        anchors = np.stack([row_of[self.starts[1:] - 1], row_of[self.starts[:-1]]])
-        is_anchor = np.zeros(len(rows), bool)
-        is_anchor[anchors] = True
-        anchors_first = np.argsort(~is_anchor, kind="stable")
-        renumbered = np.argsort(anchors_first, kind="stable")
-        self.full, self.empty = renumbered[anchors]  # [prompts]: rows, all below `anchor_count`
-        self.anchor_count = int(is_anchor.sum())
-        self._rows = rows[anchors_first]
-        self._cells = order[np.argsort(~is_anchor[row_of[order]], kind="stable")]  # grouped by row
-        self._first_cell = np.append(0, np.cumsum(np.bincount(row_of)[anchors_first]))
-        self._nodes = np.concatenate(
-            [tree.new_nodes(part).sum(1, np.int32) for part in np.split(self._rows, [self.anchor_count])]
+    def __add__(self, other: "Group") -> "Group":
+        return Group(
+            self.cells + other.cells,
+            self.tokens + other.tokens,
+            max(self.longest, other.longest),
+            self.shared[: common_length(self.shared, other.shared)],
+            max(self.longest_fixed, other.longest_fixed),
         )
 
     @property
+    def stem(self) -> int:
+        """How many tokens are stored and run once, ahead of the rows. A short start is cheaper left in them."""
+        return len(self.shared) if len(self.shared) >= LONG_STEM else 0
+
+    @property
+    def stored_tokens(self) -> int:
+        return self.cells * (self.longest - self.stem)
+
+    @property
+    def is_wasteful(self) -> bool:
+        """Whether many rows would be padded to one long prompt, or would each hold a copy of a long fixed text."""
+        padding = self.cells * self.longest - self.tokens
+        copies = self.cells * (self.longest_fixed - self.stem - LONG_STEM)
+        return padding > self.stored_tokens / 2 + 2**21 or copies > 2**16
+
+
+class Plan:
+    def __init__(self, prompts: Sequence[Prompt], encoded: Sequence[Encoded], mask: int, columns: int) -> None:
+        """`columns` is the number of scores of each subset: one for each layer of each method."""
+        self.prompts, self.columns = prompts, columns
+        self._encoded, self._mask = encoded, mask
+        self.members: list[list[int]] = []  # for each group, the indices of its prompts
+        self.groups: list[Group] = []
+        self._latest: tuple[int, Rows] | None = None
+        max_cells = min(MAX_CELLS, MAX_SCORE_BYTES // (8 * columns))
+        for index in sorted(range(len(prompts)), key=lambda index: encoded[index].ids):
+            self._add(index, max_cells)
+        for members in self.members:
+            members.sort()
+
+    def _add(self, index: int, max_cells: int) -> None:
+        alone = Group.of(self._encoded[index])
+        if alone.stored_tokens > MAX_PROMPT_TOKENS:
+            raise InputError(
+                f"The prompt {shorten(self.prompts[index].text)} has {alone.cells:,} masked rows of "
+                f"{alone.longest - alone.stem:,} tokens from its first player on, and the limit is "
+                f"{MAX_PROMPT_TOKENS:,} tokens in all. Use fewer players, or put the fixed text before them."
+            )
+        if self.groups and len(self.members[-1]) < MAX_PROMPTS:
+            joined = self.groups[-1] + alone
+            if joined.cells <= max_cells and joined.stored_tokens <= MAX_ROW_TOKENS and not joined.is_wasteful:
+                self.groups[-1] = joined
+                self.members[-1].append(index)
+                return
+        self.groups.append(alone)
+        self.members.append([index])
+
+    def rows(self, group: int) -> Rows:
+        """Only the latest group's rows are kept."""
+        if self._latest is None or self._latest[0] != group:
+            self._latest = None  # frees them before the next are made
+            prompts = [self._encoded[index] for index in self.members[group]]
+            self._latest = group, Rows(prompts, self._mask, self.groups[group].stem)
+        return self._latest[1]
+
+    @property
+    def tokens(self) -> int:
+        """The cost of running every masked row by itself."""
+        return sum(group.tokens for group in self.groups)
+
+    @cached_property
     def nodes(self) -> int:
-        """The probe's cost, as `tokens` is that of running every row by itself."""
-        return int(self._nodes.sum())
+        """The probe's cost. It takes a second or two for each group."""
+        return self._stem_nodes + sum(self.rows(group).nodes for group in range(len(self.groups)))
 
-    def nodes_in(self, rows: slice) -> int:
-        return int(self._nodes[rows].sum())
+    @cached_property
+    def estimated_nodes(self) -> int:
+        """Exact for one group. Further groups are taken to share as much among their prompts as the largest."""
+        if not self.groups:
+            return 0
+        largest = max(range(len(self.groups)), key=self.unshared_nodes.__getitem__)
+        rows = self.rows(largest).nodes * sum(self.unshared_nodes) // self.unshared_nodes[largest]
+        return self._stem_nodes + rows
 
-    def packs(self, size: int) -> tuple[list[slice], list[slice]]:
-        """The anchors' rows and the other rows, each cut into packs of about `size` nodes."""
-        first = self.anchor_count
-        others = tree.divide_rows(self._nodes[first:], size)
-        return tree.divide_rows(self._nodes[:first], size), [slice(first + s.start, first + s.stop) for s in others]
+    @cached_property
+    def unshared_nodes(self) -> list[int]:
+        """For each group, the nodes after its stem if each of its prompts had a tree of its own."""
+        return [
+            sum(sum(_nodes_by_position(self._encoded[index])) - group.stem for index in members)
+            for members, group in zip(self.members, self.groups, strict=True)
+        ]
 
-    def cells(self, rows: slice) -> np.ndarray:
-        return self._cells[self._first_cell[rows.start] : self._first_cell[rows.stop]]
+    @property
+    def _stem_nodes(self) -> int:
+        """Groups with the same stem come one after another, and it is run for the first."""
+        return sum(map(len, {tuple(group.shared) for group in self.groups if group.stem}))
 
-    def part(self, rows: slice) -> Part:
-        codes, cells = self._rows[rows], self.cells(rows)
-        return Part(
-            rows=np.where(codes == tree.PAD, tree.PAD, self._vocabulary[codes]),
-            cells=cells,
-            row=np.repeat(np.arange(len(codes)), np.diff(self._first_cell[rows.start : rows.stop + 1])),
-            prompt=np.searchsorted(self.starts, cells, side="right") - 1,
-        )
+
+def _nodes_by_position(prompt: Encoded) -> Iterator[int]:
+    """Each player that has begun doubles the number of distinct prefixes."""
+    begun: set[int] = set()
+    for owner in prompt.owners:
+        if owner != FIXED:
+            begun.add(owner)
+        yield 1 << len(begun)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from focality.models.packed import PackedModel
-from focality.probe.plan import Part, Plan
+from focality.probe.rows import Part, Rows
 
 VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
 
@@ -31,11 +31,11 @@ class FeatureScorer:
     matrix product of the rows with the anchors; float64 has digits to spare for the subtraction.
     """
 
-    def __init__(self, packed: PackedModel, plan: Plan, part: Part) -> None:
+    def __init__(self, packed: PackedModel, rows: Rows, part: Part) -> None:
         prompts, prompt = np.unique(part.prompt, return_inverse=True)
-        empties, empty = np.unique(plan.empty[prompts], return_inverse=True)
+        empties, empty = np.unique(rows.empty[prompts], return_inverse=True)
         self._full, self._empties, self._empty, self._prompt, self._row = map(
-            packed.tensor, (plan.full[prompts], empties, empty, prompt, part.row)
+            packed.tensor, (rows.full[prompts], empties, empty, prompt, part.row)
         )
 
     def __call__(self, names: list[str], features: Tensor, anchors: Tensor) -> list[Tensor]:

@@ -1,1 +1,1 @@
-"""Statistics, figures and the HTML page: tables in, pictures out."""
+"""Figures and the HTML page."""

@@ -2,26 +2,30 @@
 
 import base64
 import gzip
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
 import jinja2
+import orjson
 import pandas as pd
+from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from focality.files import whole
-from focality.report.comparison import comparison_figures, sensitivity_figure, stacked
-from focality.report.curves import ALL, Curves
-from focality.report.differences import difference_figures, differences
-from focality.report.export import csv_text
+from focality.report.comparison_figures import comparison_figures, difference_figures, sensitivity_figure
+from focality.report.csv_text import csv_bytes
 from focality.report.figure import Figure
-from focality.report.findings import findings
-from focality.report.matching import comparable, seed_groups
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
+from focality.stats.comparison import Comparison
+from focality.stats.curves import Curves
+from focality.stats.differences import differences
+from focality.stats.findings import findings
+from focality.stats.seeds import seed_groups
+
+_NUMPY = orjson.OPT_SERIALIZE_NUMPY
 
 
 @dataclass(frozen=True)
@@ -33,55 +37,19 @@ class Section:
 
 
 @dataclass(frozen=True)
-class Report:
+class Report(Comparison):
     """What a report shows. `sections` gives its figures, also for a notebook."""
 
-    targets: Sequence[Curves]
     studies: Sequence[PromptStudy] = ()
     checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "sensitivity" and "noise", if made
 
     @cached_property
-    def compared(self) -> list[Curves]:
-        return comparable(self.targets) if self.targets else []
-
-    @cached_property
     def findings(self) -> pd.DataFrame:
-        return findings(self.targets)
+        return findings(self)
 
     @cached_property
     def differences(self) -> pd.DataFrame:
         return differences(self.compared)
-
-    @cached_property
-    def summary(self) -> pd.DataFrame:
-        """Accuracy and the late layers' focality: in every epoch of one run, or for each target as compared."""
-        targets = self.targets if len(self.targets) == 1 else self.compared
-        keys = ["target", "tap", "score", "mask", "epoch", "task"]
-        accuracy = stacked(targets, "accuracy").loc[lambda t: t["subset"] == ALL].rename(columns={"value": "accuracy"})
-        late = stacked(targets, "by_band").loc[lambda t: t["band"] == "late"]
-        groups = late.pivot(index=keys, columns="group", values="value")[late["group"].unique()]
-        rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
-        return rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
-
-    @cached_property
-    def caveats(self) -> list[str]:
-        """Why something is missing or cannot be compared."""
-        targets, caveats = self.targets, []
-        if len({target.about.method for target in targets}) > 1:
-            methods = "; ".join(f"{target.name} by {target.about.method}" for target in targets)
-            caveats.append(f"Focality is not comparable, since the targets were probed differently: {methods}.")
-        if any(target.probed for target in targets) and not self.compared[0].probed:
-            caveats.append("No prompt was probed for all the targets, so their focality is not compared.")
-        if targets and not targets[0].answers:
-            caveats.append("There is no accuracy, since no prompt has an `answer`.")
-        for task, probed in {task: probed for target in targets for task, probed in target.probed.items()}.items():
-            if len(lacking := probed.prompts.index[~probed.prompts["roles"].str.contains("operator")]):
-                caveats.append(
-                    f"{len(lacking)} of the {len(probed.prompts)} prompts of task {task}, such as {lacking[0]!r}, have "
-                    "no operator word, so the means of `operator` and `operand_operator` leave them out. "
-                    "Give the task `operator_words`, or mark one as [[word|operator]]."
-                )
-        return caveats
 
     def sections(self) -> list[Section]:
         runs = [target for target in self.targets if target.is_run]
@@ -126,8 +94,8 @@ class Report:
 
 def _packed(content: dict | pd.DataFrame) -> str:
     """Compressed, and so in an alphabet in which no prompt or name can end the element that holds it."""
-    plain = csv_text(content) if isinstance(content, pd.DataFrame) else json.dumps(content, separators=(",", ":"))
-    return base64.b64encode(gzip.compress(plain.encode(), 4, mtime=0)).decode()
+    plain = csv_bytes(content) if isinstance(content, pd.DataFrame) else orjson.dumps(content, option=_NUMPY)
+    return Markup(base64.b64encode(gzip.compress(plain, 1, mtime=0)).decode())
 
 
 def cell(value: object) -> object:
@@ -153,8 +121,9 @@ def _notes(target: Curves) -> list[str]:
 
 
 def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
-    run = targets[0].run
-    notes = [f"Accuracy is on {run.accuracy['answer'].count()} prompts and focality on {len(run.controls)}."]
+    answered = sum(len(answers) for answers in targets[0].answers.values())
+    probed = sum(len(task.prompts) for task in targets[0].probed.values())
+    notes = [f"Accuracy is on {answered} prompts and focality on {probed}."]
     if len(targets) > 1:
         notes.append(
             "These are the prompts that all targets have and none was trained on; a run is shown at its last epoch."

@@ -6,12 +6,13 @@ import pandas as pd
 
 from focality.games.focality import SUMMARIES, TYPES
 from focality.report.charts import Panel, heat_maps, lines
-from focality.report.curves import ALL, UNTRAINED, Curves
 from focality.report.figure import Figure, gradient, palette
+from focality.stats.curves import ALL, UNTRAINED, Curves
 
 NULLS = ["null_low", "null_high"]
 INTERVALS = "Shading is the 95% interval."
 ACCURACY_RANGE = (-0.03, 1.1)
+MOST_STOPS = 36  # of a slider over epochs, each of which holds every curve again
 
 
 def split(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -48,7 +49,10 @@ def seeds(runs: list[Curves]) -> Figure:
 
 
 def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shading: str) -> Figure:
-    accuracy, bands = (accuracy[accuracy["subset"] == ALL].assign(group="accuracy"), bands.dropna(subset="value"))
+    accuracy = accuracy[accuracy["subset"] == ALL].assign(group="accuracy")
+    bands = bands[
+        bands["value"].notna() | bands["epoch"].isin([gap.epoch for gap in curves.gaps])
+    ]  # a gap breaks the line
     panels = []
     for task, rows in by_task(accuracy):
         types, orders = split(bands[bands["task"] == task])
@@ -198,14 +202,15 @@ def control_figures(curves: Curves) -> list[Figure]:
 def run_figures(curves: Curves) -> list[Figure]:
     if not curves.probed:
         return [forgetting(curves)]
+    stops = curves.thinned(MOST_STOPS)
     return [
         timeline(curves),
         forgetting(curves),
         *(heat(curves, task) for task in curves.probed),
-        by_layer(curves),
-        stage_ends(curves),
-        *(orders(curves.by_order, task) for task in curves.probed),
-        *control_figures(curves),
+        by_layer(stops),
+        stage_ends(stops),
+        *(orders(stops.by_order, task) for task in curves.probed),
+        *control_figures(stops),
     ]
 
 
@@ -213,7 +218,7 @@ def tracked_figures(curves: Curves) -> dict[str, Figure]:
     """For W&B, which has its own slider: the run so far, and each layer at the latest epoch."""
     figures = {"accuracy": forgetting(curves)}
     if curves.probed:
-        latest = Curves(curves.run.at_epoch(curves.epochs[-1]))
+        latest = curves.at([curves.last_moment])
         figures |= {"timeline": timeline(curves), "by_layer": by_layer(latest)}
         figures |= {f"orders_{task}": orders(latest.by_order, task) for task in curves.probed}
     return figures

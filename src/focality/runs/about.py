@@ -1,15 +1,19 @@
 """What is needed to understand a set of tables without the model that gave them."""
 
 import json
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 from pydantic import ConfigDict, Field, ValidationError
 
 from focality.errors import InputError, blaming
+from focality.models.location import ModelLocation
 from focality.probe.method import Method
-from focality.runs.dotted import FREE, flatten, is_under
+from focality.runs.dotted_keys import FREE, flatten, is_under
+from focality.runs.schedule import Schedule, StageSize
 from focality.tasks.sampling import Selection
 from focality.tasks.task import Checked
 
@@ -17,12 +21,16 @@ FORMAT = 1
 _LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
 
 
+class NewerFormat(InputError):
+    """A file that this release cannot read, though nothing is wrong with it."""
+
+
 def library_versions() -> dict[str, str]:
     return {name: version(name) for name in _LIBRARIES}
 
 
-class Span(Checked):
-    """A stage of the curriculum: it starts from the model of epoch `start` and gives that of epoch `end`."""
+class StageSpan(Checked):
+    """The epochs of a stage: it starts from the model of epoch `start` and gives that of epoch `end`."""
 
     name: str
     mix: dict[str, float]  # task: share of that task's samples
@@ -31,18 +39,22 @@ class Span(Checked):
 
 
 class About(Checked):
+    """The content of run.json."""
+
     model_config = ConfigDict(extra="ignore")  # a later release may add a field without a new format
 
     format: int = FORMAT
     model: str
     revision: str | None
+    model_files: dict[str, str] | None = None  # the SHA-256 of the weights, configuration and tokenizer, by file
+    start_adapter: str | None = None  # the fingerprint of the adapter that `lora.start_from` named
     method: Method
     mask_token: str  # what `method.mask` came to for this model
     layers: int
     first_layer_is_blind: bool
     untuned: bool = False  # the model as published, with no adapter
     selections: tuple[Selection, ...] = ()
-    stages: tuple[Span, ...] = ()
+    stages: tuple[StageSpan, ...] = ()
     settings: dict[str, Any] = Field(default_factory=dict)
     versions: dict[str, str] = Field(default_factory=library_versions)
     wandb_id: str | None = None
@@ -52,15 +64,59 @@ class About(Checked):
     def recipe(self) -> tuple[object, ...]:
         """What runs must share to differ only in seed."""
         settings = {key: value for key, value in flatten(self.settings).items() if not is_under(key, ("seed", *FREE))}
-        return settings, self.revision, self.method, self.selections
+        return settings, self.revision or self.model_files, self.start_adapter, self.method, self.selections
+
+    @property
+    def every_n_steps(self) -> int | None:
+        return self.settings["probe"]["every_n_steps"]
+
+    @property
+    def start_from(self) -> str | None:
+        return self.settings["lora"]["start_from"]
+
+    def is_at_commit(self, base: ModelLocation) -> bool:
+        return self.revision is not None and self.revision == base.revision
+
+    def knows_by_content(self, base: ModelLocation) -> bool:
+        """Whether `require_base` can tell. The first release recorded no checksums, but a commit is one."""
+        return bool(self.model_files) or self.is_at_commit(base)
+
+    def require_base(self, base: ModelLocation, files: Mapping[str, str], way_out: str) -> None:
+        """`files` are the digests of `base`, which is to stand for the model that this run was trained on."""
+        if self.model_files is None or self.is_at_commit(base):
+            return
+        if changed := [name for name in {**self.model_files, **files} if files.get(name) != self.model_files.get(name)]:
+            raise InputError(
+                f"The adapter was trained on {self.model} as it was then, and {base.name} differs from that in "
+                f"{', '.join(changed)}. Name a copy of the original files with {way_out}."
+            )
+
+    def require_start_adapter(self, fingerprint: str) -> None:
+        if self.start_adapter not in (None, fingerprint):
+            raise InputError(
+                f"{self.start_from} is no longer the adapter that the run started from, and the run's own copy, "
+                "checkpoints/epoch_000.ckpt, is missing or damaged."
+            )
+
+    def require_own(self, other: "About | None", epoch: float, expected: float, path: Path) -> None:
+        """For a checkpoint in this run's folder, with its own description and epoch."""
+        if other is None or other.wandb_id != self.wandb_id or epoch != expected:
+            raise InputError(f"{path} is from another run or epoch. Move it out of the run folder.")
+
+    def schedule(self, samples: pd.DataFrame) -> Schedule:
+        """Of the run that this describes, which trains on these samples."""
+        counts = samples["stage"].value_counts()
+        stages = self.settings["curriculum"]["stages"]
+        return Schedule([StageSize(s["name"], s["epochs"], int(counts[s["name"]]), s["batch_size"]) for s in stages])
 
     @classmethod
     def parse(cls, text: str | bytes, source: Path) -> Self:
-        with blaming(f"{source} is cut off, damaged or not from focality", ValueError, KeyError, TypeError):
+        damage = ValueError, KeyError, TypeError, RecursionError
+        with blaming(f"{source} is cut off, damaged or not from focality", *damage):
             fields = json.loads(text)
             newer = fields["format"] > FORMAT
         if newer:
-            raise InputError(
+            raise NewerFormat(
                 f"{source} has format {fields['format']}, and this release reads up to {FORMAT}. Upgrade focality."
             )
         with blaming(f"{source} is damaged or not from focality", ValidationError):

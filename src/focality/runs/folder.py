@@ -1,9 +1,10 @@
-"""The run folder. docs/outputs.md describes its format."""
+"""The run folder: where each of its files is, and who may write there. docs/outputs.md describes its format."""
 
+import secrets
 import shutil
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
@@ -12,68 +13,81 @@ from filelock import FileLock, Timeout
 from focality.errors import InputError, blaming
 from focality.files import SCRATCH_PREFIX, whole
 from focality.runs.about import About
-from focality.runs.tables import NAMES, Tables, read_table
-
-
-@dataclass(frozen=True, repr=False)
-class Run(Tables):
-    """The tables of a run, or of any model that was analysed, and the samples that it was trained on."""
-
-    samples: pd.DataFrame
-    about: About
-    name: str
-
-    def at_epoch(self, epoch: float) -> "Run":
-        return replace(self, **{name: getattr(self, name).loc[lambda t: t["epoch"] == epoch] for name in NAMES})
-
-    def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Run":
-        kept = dict(zip(NAMES, (answered, probed, probed), strict=True))
-        return replace(self, **{n: getattr(self, n)[getattr(self, n)["prompt"].isin(kept[n])] for n in NAMES})
-
-    def __repr__(self) -> str:
-        return f"Run({self.name!r}, model={self.about.model!r}, epochs={self.accuracy['epoch'].max()})"
+from focality.runs.frames import read_table, to_parquet
+from focality.runs.history import History
+from focality.runs.schedule import Moment
+from focality.runs.tables import Tables
 
 
 class RunFolder:
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).expanduser()
+        self.about_file = self.path / "run.json"
+        self.samples_file = self.path / "samples.parquet"
         self.report = self.path / "report.html"
-        self._about, self._samples = self.path / "run.json", self.path / "samples.parquet"
-        self._measurements, self._checkpoints = self.path / "measurements", self.path / "checkpoints"
-
-    def exists(self) -> bool:
-        return self._about.is_file()
-
-    def about(self) -> About:
-        if not self.exists():
-            raise InputError(f"{self.path} is not a run folder: it has no {self._about.name}.")
-        return About.parse(self._about.read_bytes(), self._about)
-
-    def samples(self) -> pd.DataFrame:
-        return read_table(self._samples)
+        self.unfinished = self.path / "unfinished"  # the cache of the measurements in progress
+        self._measurements = self.path / "measurements"
+        self._checkpoints = self.path / "checkpoints"
+        self._adapters = self.path / "adapters"
 
     def measurement(self, step: int) -> Path:
         return self._measurements / f"step_{step:07d}"
 
-    def measured_steps(self) -> list[int]:
-        return sorted(int(path.name.removeprefix("step_")) for path in self._measurements.glob("step_" + "[0-9]" * 7))
-
     def checkpoint(self, epoch: int) -> Path:
         return self._checkpoints / f"epoch_{epoch:03d}.ckpt"
 
-    def last_checkpoint(self) -> Path | None:
-        saved = filter(Path.is_file, map(self.checkpoint, range(self.about().stages[-1].end, 0, -1)))
-        return next(saved, None)
-
-    def is_finished(self) -> bool:
-        steps, end = self.measured_steps(), self.about().stages[-1].end
-        return bool(steps) and Tables.read(self.measurement(steps[-1])).accuracy["epoch"].max() == end
-
     def adapter(self, stage: str) -> Path:
-        return self.path / "adapters" / stage
+        return self._adapters / stage
+
+    def exists(self) -> bool:
+        return self.about_file.is_file()
+
+    def has_begun(self) -> bool:
+        """Whether there is a run to resume, even one that has lost its run.json."""
+        return self.exists() or bool(self.checkpoint_epochs())
+
+    def has_only_samples(self) -> bool:
+        """As the first release left a run that was killed in its first moments."""
+        return self.samples_file.exists() and not self.has_begun() and not self.measured_steps()
+
+    def about(self) -> About:
+        if not self.exists():
+            raise InputError(f"{self.path} is not a run folder: it has no {self.about_file.name}.")
+        return About.parse(self.about_file.read_bytes(), self.about_file)
+
+    def samples(self) -> pd.DataFrame:
+        return read_table(self.samples_file)
+
+    def measured_steps(self) -> list[int]:
+        return _numbers(self._measurements, "step_", "")
+
+    def checkpoint_epochs(self) -> list[int]:
+        return _numbers(self._checkpoints, "epoch_", ".ckpt")
+
+    def tables(self, moment: Moment) -> Tables | None:
+        """None if they are missing or damaged."""
+        try:
+            return Tables.read(self.measurement(moment.step))
+        except InputError:
+            return None
+
+    def history(self) -> History:
+        """Every measurement that was due, up to the latest one in the folder."""
+        about, samples = self.about(), self.samples()
+        latest = max(self.measured_steps(), default=-1)
+        moments = [moment for moment in about.schedule(samples).moments(about.every_n_steps) if moment.step <= latest]
+        return History(self.path.resolve().name, about, samples, moments, self.tables)
+
+    def write_about(self, about: About) -> None:
+        with whole(self.about_file) as scratch:
+            scratch.write_text(about.model_dump_json(indent=1), encoding="utf-8")
+
+    def write_samples(self, samples: pd.DataFrame) -> None:
+        with whole(self.samples_file) as scratch:
+            scratch.write_bytes(to_parquet(samples))
 
     @contextmanager
-    def writing(self, *, new: bool) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The system frees the lock even if the process is killed."""
         lock = FileLock(self.path / ".lock", blocking=False)
         with blaming(f"Cannot write to {self.path}", OSError):
@@ -83,45 +97,41 @@ class RunFolder:
             except Timeout:
                 raise InputError(f"Another process is writing the run {self.path}.") from None
         try:
-            if new:
-                self.require_vacant()
             for scratch in [*self.path.glob(f"{SCRATCH_PREFIX}*"), *self.path.glob(f"*/{SCRATCH_PREFIX}*")]:
                 shutil.rmtree(scratch)
             yield
         finally:
             lock.release()
 
-    def require_vacant(self) -> None:
+    def require_vacant(self, samples: pd.DataFrame) -> None:
+        """For a new run on these samples. An earlier try at the same run may have got as far as writing them."""
         if self.exists():
             raise InputError(
                 f"{self.path} already holds a run. Continue it with resume={self.path}, or set another output_dir."
             )
-        for path in self._samples, self._measurements, self._checkpoints, self.adapter(""), self.report:
-            if path.exists():
-                raise InputError(f"A run in {self.path} would overwrite {path}. Set another output_dir.")
+        taken = [self._measurements, self._checkpoints, self._adapters, self.unfinished, self.report]
+        if not self._holds(samples):
+            taken.append(self.samples_file)
+        for path in filter(Path.exists, taken):
+            raise InputError(f"A run in {self.path} would overwrite {path}. Set another output_dir.")
 
-    def describe(self, about: About, samples: pd.DataFrame) -> None:
-        """Write what the folder is. From then on it is a run."""
-        with whole(self._about) as about_file, whole(self._samples) as samples_file:
-            about_file.write_text(about.model_dump_json(indent=1), encoding="utf-8")
-            samples.to_parquet(samples_file, index=False)
+    def _holds(self, samples: pd.DataFrame) -> bool:
+        try:
+            return self.samples().equals(samples)
+        except InputError:
+            return False
 
-    def rewind(self, step: int) -> None:
-        """Drop what was measured after the last checkpoint, since those steps are trained again."""
-        for later in (s for s in self.measured_steps() if s > step):
-            shutil.rmtree(self.measurement(later).replace(self.path / f"{SCRATCH_PREFIX}{later}"))
-
-    def run(self, *unsaved: Tables) -> Run:
-        about, parts = self.about(), [*map(Tables.read, map(self.measurement, self.measured_steps())), *unsaved]
-        if not parts:
-            raise InputError(f"The run {self.path} has not measured anything yet.")
-        tables = Tables.concat(parts)
-        epochs = set(tables.accuracy["epoch"])
-        if missing := set(range(int(max(epochs)))) - epochs:
-            raise InputError(f"The run {self.path} is not whole: the tables of epoch {min(missing)} are missing.")
-        return Run(**vars(tables), samples=self.samples(), about=about, name=self.path.resolve().name)
+    def set_aside(self, paths: list[Path]) -> Path:
+        """Move these out of the run and into a new folder, which is returned. Results are never deleted."""
+        aside = self.path / "set_aside" / f"{datetime.now():%Y%m%d-%H%M%S}-{secrets.token_hex(2)}"
+        for path in paths:
+            place = aside / path.relative_to(self.path)
+            place.parent.mkdir(parents=True, exist_ok=True)
+            path.rename(place)
+        return aside
 
 
-def load_run(path: str | Path) -> Run:
-    """The tables of a run folder, which may still be training."""
-    return RunFolder(path).run()
+def _numbers(folder: Path, prefix: str, suffix: str) -> list[int]:
+    """The numbers in the names that are just a prefix, digits and a suffix."""
+    middles = (path.name.removeprefix(prefix).removesuffix(suffix) for path in folder.glob(f"{prefix}*{suffix}"))
+    return sorted(int(middle) for middle in middles if middle.isdecimal())

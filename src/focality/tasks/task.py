@@ -17,6 +17,7 @@ from focality.tasks.formula import Formula
 from focality.tasks.words import OPERATOR_WORDS, Prompt, plain
 
 SHIPPED = Path(__file__).parents[1] / "configs" / "task"
+MAX_NESTING = 20  # of a task file, which needs 4 levels
 _SLOT = regex.compile(r"\{\s*(\w+)\s*\}")
 
 
@@ -99,6 +100,16 @@ class Task(Checked):
 class _TextLoader(yaml.BaseLoader):
     """Every value is text (`no` and `on` are words in many languages), and no key may repeat."""
 
+    _depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self._depth == MAX_NESTING:
+            raise InputError(f"it is nested over {MAX_NESTING} deep at line {self.line + 1}")
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        return node
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)
         if len(mapping) < len(node.value):
@@ -112,8 +123,9 @@ def load_task(source: str | Path, name: str | None = None) -> Task:
     path = SHIPPED / f"{source}.yaml" if source in shipped else Path(source).expanduser()
     if not path.is_file():
         raise InputError(f"Unknown task {str(source)!r}. Give a YAML file, or one of: {', '.join(shipped)}.")
-    with blaming(f"{path} is not valid YAML (a text that starts with {{ or [ needs quotes)", yaml.YAMLError):
-        fields = yaml.load(read_text(path), _TextLoader)
+    text, hint = read_text(path), "a text that starts with { or [ needs quotes"
+    with blaming(f"{path} is not valid YAML ({hint})", yaml.YAMLError), blaming(f"{path} is not a task", InputError):
+        fields = yaml.load(text, _TextLoader)
     if not isinstance(fields, dict):
         raise InputError(f"{path} is not a task: it needs a `templates:` list.")
     with blaming(f"{path} is not a valid task", ValidationError):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import accumulate
 from typing import Any
 
 import lightning
@@ -13,19 +12,18 @@ from focality.errors import InputError
 from focality.models.team import Team
 from focality.models.tokens import Example, encode_examples
 from focality.models.tree import Pack, padded
+from focality.runs.schedule import Schedule, StageSize
 
 
 @dataclass(frozen=True)
 class Stage:
+    """The samples of a stage, and how they are trained on."""
+
     name: str
     prompts: Sequence[str]
     answers: Sequence[int]
     epochs: int
     batch_size: int
-
-    @property
-    def steps_per_epoch(self) -> int:
-        return -(-len(self.prompts) // self.batch_size)
 
 
 @dataclass
@@ -54,26 +52,19 @@ class Batch:
 class Curriculum(lightning.LightningDataModule):
     """The stage, the order of samples and the dropout all follow from the seed and the epoch alone.
 
-    So a resumed run needs no saved random state, only the number of epochs that are `done`.
+    So a resumed run needs no saved random state, only the trainer's epoch.
     """
 
-    def __init__(self, stages: Sequence[Stage], tokenizer: Any, seed: int = 0, done: int = 0) -> None:
+    def __init__(self, stages: Sequence[Stage], tokenizer: Any, seed: int = 0) -> None:
         super().__init__()
         if tokenizer.eos_token_id is None:
             raise InputError("The tokenizer has no end token to finish an answer with.")
-        self.stages, self.seed, self.done = stages, seed, done
+        self.stages, self.seed = stages, seed
         self.examples = [encode_examples(tokenizer, stage.prompts, stage.answers) for stage in stages]
-        self.ends = list(accumulate(stage.epochs for stage in stages))
-
-    def stage_index(self, epoch: int) -> int:
-        """The stage that gives the model of this epoch. Epoch 0, before training, counts to the first."""
-        return int(np.searchsorted(self.ends, epoch))
-
-    def steps_through(self, epoch: int) -> int:
-        return sum(self.stages[self.stage_index(e)].steps_per_epoch for e in range(1, epoch + 1))
+        self.schedule = Schedule([StageSize(s.name, s.epochs, len(s.prompts), s.batch_size) for s in stages])
 
     def shuffled(self, epoch: int) -> list[Example]:
-        examples = self.examples[self.stage_index(epoch)]
+        examples = self.examples[self.schedule.stage_index(epoch)]
         return [examples[i] for i in np.random.default_rng([self.seed, epoch]).permutation(len(examples))]
 
     def train_dataloader(self) -> "Epoch":
@@ -90,12 +81,14 @@ class Epoch:
     def __init__(self, curriculum: Curriculum, trainer: lightning.Trainer) -> None:
         self._curriculum, self._trainer = curriculum, trainer
         # Lightning asks for a loader even when every epoch is done.
-        self._index = curriculum.stage_index(min(self._number, curriculum.ends[-1]))
-        self._stage = curriculum.stages[self._index]
+        schedule = curriculum.schedule
+        index = schedule.stage_index(min(self._number, schedule.epochs))
+        self._stage = schedule.stages[index]
+        self._first_epoch = schedule.stage_ends[index].epoch - self._stage.epochs + 1
 
     @property
     def _number(self) -> int:
-        return self._curriculum.done + self._trainer.current_epoch + 1
+        return self._trainer.current_epoch + 1
 
     def __len__(self) -> int:
         return self._stage.steps_per_epoch * self._trainer.accumulate_grad_batches
@@ -104,7 +97,7 @@ class Epoch:
         curriculum, stage, team = self._curriculum, self._stage, Team.everyone()
         examples, pieces = curriculum.shuffled(self._number), self._trainer.accumulate_grad_batches
         torch.manual_seed(np.random.default_rng([curriculum.seed, self._number, team.rank + 1]).integers(2**32))
-        epochs_before = self._number - 1 - (curriculum.ends[self._index] - stage.epochs)
+        epochs_before = self._number - self._first_epoch
         for step in range(stage.steps_per_epoch):
             chosen = examples[step * stage.batch_size : (step + 1) * stage.batch_size]
             progress = (epochs_before + step / stage.steps_per_epoch) / stage.epochs

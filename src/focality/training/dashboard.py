@@ -6,7 +6,7 @@ import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
 from focality.games.focality import BANDS, SUMMARIES
-from focality.training.keys import STAGE, TRAINING, accuracy_key, figure_key, focality_key
+from focality.training.log_keys import STAGE, TRAINING, accuracy_key, figure_key, focality_key
 
 
 def workspace(entity: str, project: str, tasks: Sequence[str] = ("one", "two")) -> workspaces.Workspace:

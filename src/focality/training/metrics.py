@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
-from focality.games.focality import BANDS, SUMMARIES, in_band, mean, summarise
+from focality.games.focality import BANDS, SUMMARIES, BandSums, Profile
 from focality.games.interactions import Interactions
 from focality.tasks.answers import is_correct
 
@@ -54,12 +54,12 @@ class Focality(Metric):
         for name in "sums", "counts":
             self.add_state(name, torch.zeros(len(BANDS), len(SUMMARIES), dtype=torch.float64), dist_reduce_fx="sum")
 
-    def update(self, games: Sequence[Interactions]) -> None:
+    def update(self, games: Sequence[Interactions | Profile]) -> None:
         for game in games:
-            values = summarise(game.strengths.by_type(), game.strengths.by_order())  # [layers, summaries]
+            values = (game if isinstance(game, Profile) else game.strengths).summaries()  # [layers, SUMMARIES]
             if self.skip_first_layer:
                 values[0] = np.nan
-            bands = torch.tensor(np.stack([mean(values[in_band(len(values), band)], 0) for band in BANDS]))
+            bands = torch.from_numpy(BandSums.of(values).means())
             self.sums += bands.nan_to_num().to(self.device)
             self.counts += ~bands.isnan().to(self.device)
 

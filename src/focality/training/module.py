@@ -1,5 +1,6 @@
 """The LightningModule: a model with LoRA, trained on the answers of packed batches."""
 
+from collections import deque
 from typing import Any
 
 import lightning
@@ -9,6 +10,9 @@ from torch.nn import functional
 
 from focality.models.packed import PackedModel
 from focality.training.curriculum import Batch
+from focality.training.log_keys import LOSS
+
+LOSS_WINDOW = 10  # the logged loss is the mean of an epoch's last so many steps
 
 
 class LoraModule(lightning.LightningModule):
@@ -26,11 +30,10 @@ class LoraModule(lightning.LightningModule):
         *,
         activation_checkpointing: bool = False,
         compile: bool = False,
-        optimizer_state: dict[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
-        self._recompute, self._compile, self._optimizer_state = (activation_checkpointing, compile, optimizer_state)
+        self._recompute, self._compile = activation_checkpointing, compile
 
     def on_fit_start(self) -> None:
         self._packed = PackedModel(self.model, training=True)
@@ -38,6 +41,10 @@ class LoraModule(lightning.LightningModule):
             self._packed.recompute_activations()
         if self._compile:
             self._packed.compile()
+        self._losses: deque[Tensor] = deque(maxlen=LOSS_WINDOW * self.trainer.accumulate_grad_batches)
+
+    def on_train_epoch_start(self) -> None:
+        self._losses.clear()
 
     def training_step(self, batch: Batch) -> Tensor:
         [optimizer] = self.trainer.optimizers
@@ -47,16 +54,16 @@ class LoraModule(lightning.LightningModule):
             group["lr"] = self.learning_rate * (1 - batch.progress)
         packed = self._packed
         logits = packed.logits(packed.hidden(batch.pack, batch.nodes))
-        return functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
+        loss = functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
+        self._losses.append(loss.detach())
+        self.log(LOSS, torch.stack(list(self._losses)).mean(), sync_dist=True, batch_size=batch.samples)
+        return loss
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.
         fused = getattr(self.trainer.precision_plugin, "scaler", None) is None
         self._weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        optimizer = torch.optim.AdamW(self._weights, self.learning_rate, weight_decay=0.0, fused=fused)
-        if self._optimizer_state:
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": self._optimizer_state["state"]})
-        return optimizer
+        return torch.optim.AdamW(self._weights, self.learning_rate, weight_decay=0.0, fused=fused)
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
         nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm)

@@ -1,13 +1,16 @@
 """The settings of a run, which check themselves. Their defaults are in configs/train.yaml."""
 
+from itertools import accumulate
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from focality.probe.method import Method
+from focality.runs.about import StageSpan
 from focality.tasks.task import Checked
 
-Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], _ONE_OR_MORE]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
@@ -55,6 +58,13 @@ class StageSettings(Checked):
 class CurriculumSettings(Checked):
     name: Annotated[Text, Field(pattern=r"^\w[\w-]*$")]
     stages: Annotated[list[StageSettings], Field(min_length=1)]
+
+    def spans(self) -> tuple[StageSpan, ...]:
+        ends = accumulate(stage.epochs for stage in self.stages)
+        return tuple(
+            StageSpan(name=stage.name, mix=stage.mix, start=end - stage.epochs, end=end)
+            for stage, end in zip(self.stages, ends, strict=True)
+        )
 
 
 class RevisitSettings(Checked):
@@ -107,6 +117,7 @@ class Settings(Checked):
     probe: ProbeSettings
     trainer: TrainerSettings
     wandb: WandbSettings
+    loggers: Annotated[list[Literal["csv", "tensorboard"]], _ONE_OR_MORE] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check(self) -> Self:

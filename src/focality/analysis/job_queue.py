@@ -1,0 +1,121 @@
+"""An analysis's jobs, gathered so that it can say how long they will take and load each model once."""
+
+import gc
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from focality.analysis.lookups import Lookups, SavedAdapter
+from focality.errors import InputError
+from focality.measure.job import Job, Results
+from focality.models.location import ModelLocation
+from focality.runs.schedule import Moment
+from focality.terminal import console, duration, is_first_process
+
+if TYPE_CHECKING:
+    import torch
+
+    from focality.measure.measurer import Measurer
+    from focality.models.team import Team
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A base model, and perhaps an adapter to put on it."""
+
+    name: str
+    base: ModelLocation
+    adapter: SavedAdapter | None = None
+    moment: Moment = field(default_factory=Moment)
+
+
+class JobQueue:
+    """Torch is imported only if some job is not in the cache."""
+
+    def __init__(self, lookups: Lookups, accelerator: str, devices: int = 1) -> None:
+        self._lookups, self._accelerator, self._devices = lookups, accelerator, devices
+        self._jobs: list[tuple[Weights, str, Results]] = []
+        self._measurer: tuple[ModelLocation, Measurer] | None = None
+
+    def add(self, weights: Weights, job: Job) -> Results:
+        """The results are complete once `work` has returned."""
+        fingerprint = self._lookups.fingerprint(weights.base) + (weights.adapter.fingerprint if weights.adapter else "")
+        results = job.recall(fingerprint, self._lookups.cache)
+        self._jobs.append((weights, fingerprint, results))
+        return results
+
+    def work(self, *, announce: bool = True) -> bool:
+        """Do whatever is not in the cache. True on the process that goes on to write the report."""
+        missing = [i for i, (_, _, results) in enumerate(self._jobs) if results.remaining().items]
+        # The first process starts the others only if there is work, and they must join it whatever they find.
+        if not missing and (self._devices == 1 or is_first_process()):
+            return True
+        from focality.models.hardware import pick_accelerator
+
+        accelerator = pick_accelerator(self._accelerator, self._devices)
+        if announce and is_first_process():
+            self._announce(missing, accelerator)
+        device, team = self._launch(accelerator)
+        for weights, jobs in self._by_weights(team.from_first(lambda: missing)).items():
+            model = self._load(weights).to(device)
+            for fingerprint, results in jobs:
+                measurer, cache = self._measurer_for(weights.base), self._lookups.cache
+                results.found.update(measurer.measure(model, results.job, fingerprint, cache, team, weights.name).found)
+            del model
+            gc.collect()  # one model in memory at a time
+        return team.rank == 0
+
+    def _by_weights(self, indices: list[int]) -> dict[Weights, list[tuple[str, Results]]]:
+        jobs: dict[Weights, list[tuple[str, Results]]] = {}
+        for weights, fingerprint, results in (self._jobs[i] for i in indices):
+            jobs.setdefault(weights, []).append((fingerprint, results))
+        return jobs
+
+    def _measurer_for(self, base: ModelLocation) -> "Measurer":
+        """Only the latest is kept, since its plans are large."""
+        from focality.measure.measurer import Measurer
+
+        if self._measurer is None or self._measurer[0] != base:
+            source = self._lookups.source(base)
+            self._measurer = base, Measurer(source.config, source.tokenizer)
+        return self._measurer[1]
+
+    def _load(self, weights: Weights) -> Any:
+        from focality.runs.checkpoint import Checkpoint
+
+        model = self._lookups.source(weights.base).load()
+        if not weights.adapter:
+            return model
+        adapter = Checkpoint.read(weights.adapter.path).adapter
+        if adapter.fingerprint != weights.adapter.fingerprint:
+            raise InputError(f"{weights.adapter.path} has changed since the analysis began. Run it again.")
+        return adapter.attach(model)
+
+    def _launch(self, accelerator: str) -> tuple["torch.device", "Team"]:
+        import torch
+
+        from focality.models.team import PATIENCE, Team
+
+        if self._devices == 1:
+            return torch.device(accelerator), Team()
+        from lightning.fabric import Fabric
+        from lightning.fabric.strategies import DDPStrategy
+
+        fabric = Fabric(accelerator=accelerator, strategy=DDPStrategy(timeout=PATIENCE), devices=self._devices)
+        fabric.launch()
+        return fabric.device, Team.everyone()
+
+    def _announce(self, missing: list[int], accelerator: str) -> None:
+        total = 0.0
+        for weights, jobs in self._by_weights(missing).items():
+            costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
+            skeleton = self._lookups.source(weights.base).skeleton
+            seconds = sum(cost.seconds(skeleton, accelerator, self._devices) for cost in costs)
+            console.print(
+                f"{weights.name}: {sum(cost.nodes for cost in costs):,} nodes to run, about {duration(seconds)}"
+            )
+            total += seconds
+        console.print(
+            f"In all about {duration(total)} on the {accelerator.upper()}, besides loading. "
+            "To shorten it, probe fewer or shorter prompts, as with --templates '*_5' --tasks one --count 2. "
+            "An interrupted analysis continues where it stopped."
+        )

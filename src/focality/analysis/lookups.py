@@ -1,0 +1,101 @@
+"""Facts about models and adapters that take torch to find out, and so are kept in the cache."""
+
+import json
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from focality.errors import InputError
+from focality.measure.cache import Cache
+from focality.models.journal import Arrays
+from focality.models.location import ModelLocation
+from focality.probe.method import Method
+from focality.runs.about import About
+from focality.runs.frames import from_parquet, to_parquet
+from focality.runs.schedule import Moment
+
+if TYPE_CHECKING:
+    from focality.models.loading import ModelSource
+
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.*", "run.json", "samples.parquet", "moment.json")
+
+
+@dataclass(frozen=True)
+class SavedAdapter:
+    """A checkpoint or a PEFT folder, without its weights."""
+
+    path: Path
+    fingerprint: str
+    base: str
+    revision: str | None
+    about: About | None  # None for an adapter that was trained elsewhere
+    moment: Moment
+    samples: pd.DataFrame
+
+
+@lru_cache(maxsize=16)
+def source_of(base: ModelLocation, fingerprint: str) -> "ModelSource":
+    """The fingerprint keeps a folder's earlier content from being taken for its present one."""
+    from focality.models.loading import ModelSource
+
+    return ModelSource(base)
+
+
+class Lookups:
+    def __init__(self, cache: Cache) -> None:
+        self.cache = cache
+
+    def files(self, base: ModelLocation) -> dict[str, str]:
+        return base.digests(self.cache.sha256)
+
+    def fingerprint(self, base: ModelLocation) -> str:
+        """Changes whenever the model does. A hub's commit says so without a download."""
+        return repr(base if base.revision else self.files(base))
+
+    def source(self, base: ModelLocation) -> "ModelSource":
+        return source_of(base, self.fingerprint(base))
+
+    def about(self, base: ModelLocation, method: Method) -> About:
+        def look() -> Arrays:
+            from focality.measure.description import describe_model
+
+            return {"about": np.array(describe_model(self.source(base), method).model_dump_json())}
+
+        return About.model_validate_json(
+            self.cache.remember(look, base, self.fingerprint(base), method)["about"].item()
+        )
+
+    def is_one_token(self, base: ModelLocation, text: str) -> bool:
+        def look() -> Arrays:
+            return {"tokens": np.array(len(self.source(base).tokenizer.encode(text, add_special_tokens=False)))}
+
+        return self.cache.remember(look, self.fingerprint(base), text)["tokens"].item() == 1
+
+    def adapter(self, path: Path) -> SavedAdapter:
+        if not path.exists():
+            raise InputError(f"There is no checkpoint or adapter {path}.")
+        files = [file for name in _ADAPTER_FILES for file in sorted(path.glob(name))] if path.is_dir() else [path]
+        found = self.cache.remember(lambda: _read_adapter(path), "adapter", [self.cache.sha256(file) for file in files])
+        facts = json.loads(found["facts"].item())
+        about = About.parse(facts["about"], path) if facts["about"] else None
+        base, revision = (about.model, about.revision) if about else (facts["base"], facts["revision"])
+        samples = from_parquet(found["samples"].tobytes())
+        return SavedAdapter(path, facts["fingerprint"], base, revision, about, Moment(*facts["moment"]), samples)
+
+
+def _read_adapter(path: Path) -> Arrays:
+    from focality.runs.checkpoint import Checkpoint
+
+    saved = Checkpoint.read(path)
+    facts = {
+        "fingerprint": saved.adapter.fingerprint,
+        "base": saved.adapter.base,
+        "revision": saved.adapter.config.get("revision"),
+        "about": saved.about.model_dump_json() if saved.about else None,
+        "moment": saved.moment,
+    }
+    return {"facts": np.array(json.dumps(facts)), "samples": np.frombuffer(to_parquet(saved.samples), np.uint8)}

@@ -1,0 +1,99 @@
+"""What an analysis can ask of a target. Each question queues its jobs, and gives a function that reads the answer."""
+
+import json
+from collections.abc import Callable, Sequence
+
+import pandas as pd
+
+from focality.analysis.job_queue import JobQueue
+from focality.analysis.lookups import Lookups
+from focality.analysis.request import Request, other_methods
+from focality.analysis.targets import Target
+from focality.errors import InputError
+from focality.games.focality import TYPES
+from focality.games.interactions import Interactions
+from focality.measure.job import Job, Study
+from focality.probe.method import EMBEDDING_MASKS, Method
+from focality.report.prompt_figures import PromptStudy
+from focality.runs.about import About
+from focality.runs.history import History
+from focality.tasks.task import Problem
+from focality.tasks.words import Prompt
+
+_FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings")
+
+
+class Questions:
+    def __init__(self, request: Request, lookups: Lookups) -> None:
+        self._request, self._lookups = request, lookups
+        self.queue = JobQueue(lookups, request.accelerator, request.devices)
+
+    def history(
+        self, target: Target, answered: Sequence[Problem], probed: Sequence[Problem], methods: Sequence[Method]
+    ) -> Callable[[Method], History]:
+        """Accuracy and focality of each of the target's weights."""
+        abouts = {method: self._about(target, method) for method in methods}
+        job = Job(answered, probed, methods, self._request.arithmetic)
+        results = {weights.moment: self.queue.add(weights, job) for weights in target.weights}
+
+        def read(method: Method) -> History:
+            facts = set(target.samples["fact"].unique())
+            measured = {moment: found.tables(method, facts).at(moment) for moment, found in results.items()}
+            return History.of(target.name, abouts[method], target.samples, measured)
+
+        return read
+
+    def study(self, target: Target, prompt: Prompt, method: Method) -> Callable[[], PromptStudy]:
+        """One prompt close up, with the target's last weights."""
+        weights, about, study = target.weights[-1], self._about(target, method), Study(prompt, method)
+        if (layer := self._request.layer or about.layers) > about.layers:
+            raise InputError(f"There is no layer {layer}: under {method.score}, {target.name} has {about.layers}.")
+        results = self.queue.add(weights, Job(arithmetic=self._request.arithmetic, studies=[study]))
+
+        def read() -> PromptStudy:
+            found = results.found[study]
+            texts = json.loads(found["texts"].item())
+            return PromptStudy(
+                target=weights.name,
+                text=prompt.text,
+                continuation=texts["continuation"],
+                game=Interactions(prompt.words, prompt.roles, found["scores"]),
+                layer=layer,
+                first_layer_is_blind=about.first_layer_is_blind,
+                tokens=tuple(texts["tokens"]),
+                by_position=dict(zip(study.masks, found["positions"], strict=True)),
+            )
+
+        return read
+
+    def noise(self, target: Target, probed: Sequence[Problem], method: Method) -> Callable[[], pd.DataFrame]:
+        """Noise grows with the number of words, so one prompt of each length is run in float64 as well."""
+        sample = {len(problem.prompt.words): problem for problem in reversed(probed)}
+        ours, exact = (
+            self.queue.add(target.weights[-1], Job((), list(sample.values()), [method], arithmetic))
+            for arithmetic in (self._request.arithmetic, "float64")
+        )
+        first_layer = 1 + self._about(target, method).first_layer_is_blind
+
+        def read() -> pd.DataFrame:
+            table = ours.tables(method).focality
+            table["error"] = (table["value"] - exact.tables(method).focality["value"]).abs()
+            table = table[table["layer"] >= first_layer]
+            rows = []
+            for words, problem in sorted(sample.items()):
+                own = table[table["prompt"] == problem.text]
+                is_type = own["group"].isin(TYPES)
+                rows.append((target.name, words, own["error"][is_type].max(), own["error"][~is_type].max()))
+            return pd.DataFrame(rows, columns=["target", "words", "error of R", "error of κ"])
+
+        return read
+
+    def sensitivity_methods(self, targets: Sequence[Target], base: Method) -> list[Method]:
+        """The word-like mask " _" is tried only if it is one token for every model."""
+        underscore = all(self._lookups.is_one_token(target.weights[0].base, " _") for target in targets)
+        return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore])
+
+    def _about(self, target: Target, method: Method) -> About:
+        fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}
+        fields["untuned"] = not any(weights.adapter for weights in target.weights)
+        return self._lookups.about(target.weights[0].base, method).model_copy(update=fields)

@@ -1,0 +1,48 @@
+"""Knowing a model by its numbers, for a run whose description has no checksums of it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+
+from focality.errors import InputError
+from focality.measure.job import Job, Results
+from focality.runs.about import About
+from focality.runs.tables import Tables
+from focality.tasks.sampling import select
+
+ANSWERS = 16
+TOLERANCE = 0.003  # for the mean difference of R and κ, which rounding keeps well below this
+
+
+@dataclass(frozen=True)
+class SpotCheck:
+    """A small part of a stored measurement, to be measured again with the weights that are said to have given it."""
+
+    about: About
+    stored: Tables
+
+    @cached_property
+    def job(self) -> Job:
+        answered, probed = select(self.about.selections)
+        stored = set(self.stored.accuracy["prompt"])
+        answered = [problem for problem in answered if problem.text in stored]
+        probed = sorted((p for p in probed if p.text in stored), key=lambda problem: len(problem.prompt.players))
+        return Job(answered[:: max(1, len(answered) // ANSWERS)], probed[:1], [self.about.method])
+
+    def require_agreement(self, results: Results, suspect: str, way_out: str) -> None:
+        again = results.tables(self.about.method)
+        answers = _paired(self.stored.accuracy, again.accuracy, ["prompt"])
+        # Another device may break a near tie the other way.
+        same_answers = (answers["continuation_x"] == answers["continuation_y"]).mean() >= 0.75
+        values = _paired(self.stored.focality, again.focality, ["prompt", "layer", "group"])
+        values = values[values["layer"] > self.about.first_layer_is_blind]
+        if not same_answers or (values["value_x"] - values["value_y"]).abs().mean() > TOLERANCE:
+            raise InputError(
+                f"{suspect} does not give the numbers that the run stored, so it is not what the run was trained "
+                f"from. Name a copy of the original model with {way_out}."
+            )
+
+
+def _paired(stored: pd.DataFrame, again: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
+    return stored[stored["prompt"].isin(again["prompt"].unique())].merge(again, on=keys)

@@ -1,0 +1,22 @@
+"""Where long work notes its finished pieces, so that it can go on after a kill."""
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+class Journal:
+    """This one keeps nothing. The one in `measure/cache.py` keeps pieces on disk."""
+
+    def has(self, name: str) -> bool:
+        return False
+
+    def get(self, name: str) -> Arrays | None:
+        """None also if a piece that was there has been deleted or damaged since."""
+        return None
+
+    def put(self, name: str, piece: Arrays) -> None:
+        pass
+
+    def drop(self, prefix: str) -> None:
+        """Forget the pieces whose names begin like this, since a later one replaces them."""

@@ -1,0 +1,35 @@
+"""A run's tables, all in memory: what `focality.load_run` gives."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from focality.runs.about import About
+from focality.runs.folder import RunFolder
+from focality.runs.history import gap_notice
+from focality.runs.schedule import Moment
+from focality.runs.tables import Tables
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Tables):
+    samples: pd.DataFrame
+    about: About
+    name: str
+    gaps: tuple[Moment, ...] = ()  # the measurements that are missing or damaged
+
+    def __repr__(self) -> str:
+        return f"Run({self.name!r}, model={self.about.model!r}, epochs={self.accuracy['epoch'].max()})"
+
+
+def load_run(path: str | Path) -> Run:
+    """The tables of a run folder, which may still be training."""
+    history = RunFolder(path).history()
+    history.latest()  # refuses a run that has no tables
+    measured = {moment: history.read(moment) for moment in history.moments}
+    if gaps := tuple(moment for moment, tables in measured.items() if tables is None):
+        warnings.warn(gap_notice(history.name, gaps), stacklevel=2)
+    tables = Tables.concat([tables for tables in measured.values() if tables])
+    return Run(**vars(tables), samples=history.samples, about=history.about, name=history.name, gaps=gaps)

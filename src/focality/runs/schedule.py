@@ -1,0 +1,70 @@
+"""Counting a curriculum's stages, epochs and steps."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from focality.errors import InputError
+
+
+class Moment(NamedTuple):
+    """When a model was measured. Epoch 0 is before training, and the counts run on through the stages."""
+
+    stage: str = ""
+    epoch: float = 0  # a whole number, except inside an epoch
+    step: int = 0
+
+
+class StageSize(NamedTuple):
+    name: str
+    epochs: int
+    samples: int
+    batch_size: int
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return -(-self.samples // self.batch_size)
+
+
+class Schedule:
+    """
+    >>> schedule = Schedule([StageSize("one", 2, 50, 16), StageSize("two", 1, 70, 32)])
+    >>> schedule.epoch_end(3)
+    Moment(stage='two', epoch=3, step=11)
+    >>> [moment.epoch for moment in schedule.moments(every_n_steps=6)]
+    [0, 1, 1.5, 2, 3]
+    """
+
+    def __init__(self, stages: Sequence[StageSize]) -> None:
+        self.stages = tuple(stages)
+        self.stage_ends: list[Moment] = []
+        self._epoch_ends = [Moment(stages[0].name)]  # epoch 0 counts to the first stage
+        for stage in stages:
+            for _ in range(stage.epochs):
+                before = self._epoch_ends[-1]
+                self._epoch_ends.append(Moment(stage.name, before.epoch + 1, before.step + stage.steps_per_epoch))
+            self.stage_ends.append(self._epoch_ends[-1])
+
+    @property
+    def epochs(self) -> int:
+        return len(self._epoch_ends) - 1
+
+    def epoch_end(self, epoch: int) -> Moment:
+        return self._epoch_ends[epoch]
+
+    def stage_index(self, epoch: float) -> int:
+        """The stage that gives the model of this epoch."""
+        if epoch > self.epochs:
+            raise InputError(f"The curriculum has {self.epochs} epoch(s), so there is no epoch {epoch}.")
+        return next(i for i, end in enumerate(self.stage_ends) if epoch <= end.epoch)
+
+    def moments(self, every_n_steps: int | None = None) -> list[Moment]:
+        """When a run measures: before training, after each epoch, and every so many steps."""
+        moments = [self._epoch_ends[0]]
+        for end in self._epoch_ends[1:]:
+            start = moments[-1]
+            for step in range(start.step + 1, end.step):
+                if every_n_steps and step % every_n_steps == 0:
+                    share = (step - start.step) / (end.step - start.step)
+                    moments.append(Moment(end.stage, start.epoch + share, step))
+            moments.append(end)
+        return moments

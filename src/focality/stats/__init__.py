@@ -1,0 +1,1 @@
+"""Intervals, contrasts and the paper's claims: tables in, tables out."""

@@ -1,0 +1,124 @@
+"""Putting targets on the same footing, so that they can be compared prompt by prompt."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import pandas as pd
+
+from focality.errors import InputError
+from focality.runs.history import History, gap_notice
+from focality.runs.tables import NAMES, Tables
+from focality.stats.curves import ALL, Curves, stacked
+
+
+@dataclass(frozen=True)
+class Comparison:
+    targets: Sequence[Curves]
+
+    @cached_property
+    def compared(self) -> list[Curves]:
+        """Each target's last epoch, on the prompts that all of them have and none was trained on."""
+        trained = {prompt for target in self.targets for prompt in target.history.samples["prompt"].unique()}
+        if len(self.targets) < 2 and not any(_has_any(target, trained) for target in self.targets):
+            return [target.at([target.last_moment]) for target in self.targets]
+
+        latest = [target.history.latest() for target in self.targets]
+        require_same_answers({t.name: tables.accuracy for t, tables in zip(self.targets, latest, strict=True)})
+        answered = set.intersection(*(set(tables.accuracy["prompt"]) for tables in latest)) - trained
+        if not answered:
+            raise InputError("The targets have no prompts in common that none of them was trained on.")
+        probed = set.intersection(*(set(tables.controls["prompt"]) for tables in latest)) - trained - self._unlike_games
+        latest = _with_shared_labels([tables.on_prompts(answered, probed) for tables in latest])
+        return [
+            Curves(History.of(target.name, target.about, target.history.samples, {target.last_moment: tables}))
+            for target, tables in zip(self.targets, latest, strict=True)
+        ]
+
+    @cached_property
+    def _unlike_games(self) -> set[str]:
+        """The prompts whose players have other roles for one target than for another."""
+        roles = [probed.prompts["roles"] for target in self.targets for probed in target.probed.values()]
+        if len(self.targets) < 2 or not roles:
+            return set()
+        kinds = pd.concat(roles).groupby(level=0).nunique()
+        return set(kinds.index[kinds > 1])
+
+    @cached_property
+    def summary(self) -> pd.DataFrame:
+        """Accuracy and the late layers' focality: in every epoch of one run, or for each target as compared."""
+        targets = self.targets if len(self.targets) == 1 else self.compared
+        keys = ["target", "tap", "score", "mask", "epoch", "task"]
+        accuracy = stacked(targets, "accuracy").loc[lambda t: t["subset"] == ALL].rename(columns={"value": "accuracy"})
+        late = stacked(targets, "by_band").loc[lambda t: t["band"] == "late"]
+        groups = late.pivot(index=keys, columns="group", values="value")[late["group"].unique()]
+        rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
+        return rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        """Why something is missing or cannot be compared."""
+        targets = self.targets
+        caveats = [gap_notice(target.name, target.gaps) for target in targets if target.gaps]
+        for run in (target for target in targets if target.is_run and target.about.stages):
+            if run.last_moment.epoch < (end := run.about.stages[-1].end):
+                caveats.append(f"The run {run.name} has tables only up to epoch {run.last_moment.epoch:.4g} of {end}.")
+        if len({target.about.method for target in targets}) > 1:
+            methods = "; ".join(f"{target.name} by {target.about.method}" for target in targets)
+            caveats.append(f"Focality is not comparable, since the targets were probed differently: {methods}.")
+        if unlike := sorted(self._unlike_games):
+            caveats.append(
+                f"Focality is not compared on {len(unlike)} prompt(s), such as {unlike[0]!r}, since their words have "
+                "other roles or marks for one target than for another."
+            )
+        elif any(target.probed for target in targets) and not self.compared[0].probed:
+            caveats.append("No prompt was probed for all the targets, so their focality is not compared.")
+        if targets and not targets[0].answers:
+            caveats.append("There is no accuracy, since no prompt has an `answer`.")
+        for task, probed in {task: probed for target in targets for task, probed in target.probed.items()}.items():
+            if len(lacking := probed.prompts.index[~probed.prompts["roles"].str.contains("operator")]):
+                caveats.append(
+                    f"{len(lacking)} of the {len(probed.prompts)} prompts of task {task}, such as {lacking[0]!r}, have "
+                    "no operator word, so the means of `operator` and `operand_operator` leave them out. "
+                    "Give the task `operator_words`, or mark one as [[word|operator]]."
+                )
+        return caveats
+
+
+def require_same_answers(keys: Mapping[str, pd.DataFrame]) -> None:
+    """Each table has the columns `prompt` and `answer`, and is named after where it comes from."""
+    known: dict[str, tuple[str, float]] = {}
+    for source, table in keys.items():
+        rows = table.dropna(subset="answer")
+        for prompt, answer in zip(rows["prompt"], rows["answer"], strict=True):
+            first_source, first_answer = known.setdefault(prompt, (source, answer))
+            if first_answer != answer:
+                raise InputError(
+                    f"The answer to {prompt!r} is {first_answer} for {first_source} but {answer} for {source}, so a "
+                    "task's formula differs between them. To measure a run with another formula, give its checkpoint."
+                )
+
+
+def _has_any(target: Curves, prompts: set[str]) -> bool:
+    return any(not prompts.isdisjoint(answers.index) for answers in target.answers.values())
+
+
+def _with_shared_labels(measurements: Sequence[Tables]) -> list[Tables]:
+    """For measurements of the same prompts.
+
+    A task may have another name for each target, so all take the first one's names. A fact counts as trained if any
+    of them was trained on it, so that the untrained ones are the same prompts too.
+    """
+    first = measurements[0].accuracy.drop_duplicates("prompt").astype({"prompt": str}).set_index("prompt")
+    known = {prompt for m in measurements for prompt in m.accuracy["prompt"][m.accuracy["fact_trained"]]}
+
+    def renamed(table: pd.DataFrame) -> pd.DataFrame:
+        row = first.index.get_indexer(table["prompt"].cat.categories)[table["prompt"].cat.codes]
+        return table.assign(task=first["task"].array[row], template=first["template"].array[row])
+
+    shared = []
+    for measurement in measurements:
+        tables = Tables(*(renamed(getattr(measurement, name)) for name in NAMES))
+        flags = tables.accuracy["fact_trained"] | tables.accuracy["prompt"].isin(known)
+        shared.append(replace(tables, accuracy=tables.accuracy.assign(fact_trained=flags)))
+    return shared

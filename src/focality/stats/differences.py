@@ -1,0 +1,39 @@
+"""How targets differ from the first, prompt by prompt. Runs that differ only in seed count as one target."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from focality.games.focality import BANDS, SUMMARIES
+from focality.stats.claims import ACCURACY, Quantity
+from focality.stats.contrasts import contrast_by_prompt
+from focality.stats.curves import Curves
+from focality.stats.intervals import Estimate
+from focality.stats.seeds import with_seeds_joined
+
+COLUMNS = ["target", "minus", "task", "band", "measure", *Estimate._fields, "method"]
+
+
+def differences(compared: Sequence[Curves]) -> pd.DataFrame:
+    """For `Comparison.compared`. Focality is left out where the methods differ."""
+    sides, rows = list(with_seeds_joined(compared).items()), []
+    for name, seeds in sides[1:]:
+        minus, first_seeds = sides[0]
+        method = seeds[0].about.method
+        for task, quantity in _quantities(seeds[0], with_focality=method == first_seeds[0].about.method):
+            ours = [quantity(target, task, target.epochs[-1]) for target in seeds]
+            theirs = [quantity(target, task, target.epochs[-1]) for target in first_seeds]
+            if found := contrast_by_prompt(ours, theirs, of_accuracy=quantity.is_accuracy):
+                numbers = [field.item() for field in found.overall]
+                if quantity.is_accuracy:
+                    rows.append((name, minus, task, "", "accuracy", *numbers, ""))
+                else:
+                    rows.append((name, minus, task, quantity.bands[0], quantity.group, *numbers, str(method)))
+    return pd.DataFrame(rows, columns=COLUMNS)
+
+
+def _quantities(target: Curves, with_focality: bool) -> Iterator[tuple[str, Quantity]]:
+    for task in target.answers:
+        yield task, ACCURACY
+    for task in target.probed if with_focality else ():
+        yield from ((task, Quantity(group, [band])) for band in BANDS for group in SUMMARIES)

@@ -1,0 +1,1 @@
+"""Small callbacks, each with one job. `training/trainer.py` puts them in order."""

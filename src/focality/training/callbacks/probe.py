@@ -1,0 +1,200 @@
+"""The Callback that measures accuracy and focality as a model trains."""
+
+import hashlib
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import asdict
+from typing import Any
+
+import lightning
+import torch
+from torch import nn
+
+from focality.errors import InputError, require_choice
+from focality.measure.cost import Cost
+from focality.measure.job import Job, Results
+from focality.measure.measurer import Measurer
+from focality.models.families import first_layer_is_blind
+from focality.models.packed import language_model
+from focality.models.team import Team
+from focality.probe.method import ARITHMETICS, Method
+from focality.runs.schedule import Moment
+from focality.runs.tables import Tables
+from focality.tasks.task import Problem
+from focality.terminal import console, duration
+from focality.training.callbacks.position import Position
+from focality.training.callbacks.records import MemoryRecord, Record
+from focality.training.log_keys import accuracy_key, focality_key
+from focality.training.metrics import Accuracy, Focality
+
+
+class InteractionProbe(lightning.Callback):
+    """Probes `prompts` before training and after every epoch, and logs to the trainer's loggers.
+
+    A prompt is text, or a `Problem`, which adds a task and an answer to check. `answered` are the problems for
+    accuracy; by default, the prompts. The model is the first Hugging Face model in the LightningModule unless `model`
+    names one. `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
+
+    After each measurement it calls `on_measurement(trainer, moment, tables)` on every callback that has that method.
+    """
+
+    def __init__(
+        self,
+        prompts: Iterable[str | Problem],
+        tokenizer: Any,
+        tap: str = "mlp_input",
+        score: str = "cosine",
+        mask: str | int | None = None,
+        *,
+        answered: Iterable[Problem] | None = None,
+        trained_facts: Collection[str] = (),
+        every_n_steps: int | None = None,
+        arithmetic: str = "float32",
+        model: nn.Module | None = None,
+        record: Record | None = None,
+    ) -> None:
+        if isinstance(prompts, str):
+            raise InputError("Give a list of prompts, even for one.")
+        require_choice("arithmetic", arithmetic, ARITHMETICS)
+        probed = [Problem(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
+        for problem in probed:
+            problem.prompt.require_probeable()
+        self.tokenizer, self.method, self.every_n_steps = tokenizer, Method(tap, score, mask), every_n_steps
+        self.job = Job(probed if answered is None else list(answered), probed, [self.method], arithmetic)
+        self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
+        self._measurer: Measurer | None = None
+        self._position = Position()
+        self._inside_epoch: dict[int, int] = {}  # the batches before each step that was measured in this epoch
+        self._rank_among_alike = id(self)
+
+    @property
+    def tables(self) -> Tables:
+        """`accuracy`, `focality` and `controls`, as in a run folder."""
+        return self._record.tables()
+
+    def prepare(self, config: Any) -> Cost:
+        """Plan for a model of this configuration, and give the cost of one measurement. No weights are needed yet."""
+        self._measurer = Measurer(config, self.tokenizer)
+        return self._measurer.cost(self.job)
+
+    @property
+    def state_key(self) -> str:
+        """A checkpoint's tables go only to a callback that measures the same thing."""
+        problems = [(p.source, p.answer, p.task, p.template) for p in (*self.job.answered, *self.job.probed)]
+        digest = hashlib.sha256(repr(problems).encode()).hexdigest()[:16]
+        return self._generate_state_key(method=str(self.method), problems=digest, number=self._rank_among_alike)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {
+            "position": asdict(self._position),
+            "inside_epoch": dict(self._inside_epoch),
+        } | self._record.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._position, self._inside_epoch = Position(**state_dict["position"]), state_dict["inside_epoch"]
+        self._record.load_state_dict(state_dict)
+
+    def setup(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
+        probes = [callback for callback in callbacks_of(trainer) if isinstance(callback, InteractionProbe)]
+        self._rank_among_alike = [probe for probe in probes if probe.job == self.job].index(self)
+
+    def teardown(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
+        self._measurer = None  # another fit may bring another model
+
+    def on_train_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        self._position.start(trainer)
+        if self._measurer is None:
+            self._print_cost(trainer)
+        self._measure_once(trainer)
+
+    def on_train_batch_end(
+        self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        position, has_stepped = self._position, self._position.step != trainer.global_step
+        position.after_batch(trainer, batch_idx)
+        if not position.batches:
+            for step, batches in self._inside_epoch.items():
+                self._record.correct_epoch(step, position.epochs - 1 + batches / position.length)
+            self._inside_epoch = {}
+        elif has_stepped and self.every_n_steps and position.step % self.every_n_steps == 0:
+            self._measure_once(trainer)
+
+    def on_validation_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        """ModelCheckpoint reads what it monitors after validation, which comes before the end of the epoch."""
+        if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._position.batches:
+            self._measure_once(trainer)
+
+    def on_train_epoch_end(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        self._measure_once(trainer)
+
+    def _measure_once(self, trainer: lightning.Trainer) -> None:
+        position = self._position
+        if not self._record.has(position.step):
+            if position.batches:
+                self._inside_epoch[position.step] = position.batches
+            self.measure(trainer, self._record.moment(position.epoch, position.step))
+
+    def measure(self, trainer: lightning.Trainer, moment: Moment) -> None:
+        """Measure the model as it is now, and record it as that of this moment. Every process must call it."""
+        assert self._measurer is not None
+        model = self._model_in(trainer)
+        weights, cache = self._record.cache(model)
+        label = f"Step {moment.step}" if math.isnan(moment.epoch) else f"Epoch {moment.epoch:.4g}"
+        results = self._measurer.measure(model, self.job, weights, cache, Team.everyone(), label)
+        self._log(trainer, moment, results)
+        tables = results.tables(self.method, self._trained_facts).at(moment)
+        self._record.add(moment, tables)
+        for callback in callbacks_of(trainer):
+            if hasattr(callback, "on_measurement"):
+                callback.on_measurement(trainer, moment, tables)
+
+    def _model_in(self, trainer: lightning.Trainer) -> nn.Module:
+        return trainer.lightning_module if self._model is None else self._model
+
+    def _print_cost(self, trainer: lightning.Trainer) -> None:
+        model = language_model(self._model_in(trainer))
+        cost = self.prepare(model.config)
+        if trainer.is_global_zero:
+            seconds = cost.seconds(model, model.device.type, trainer.num_devices, trainer.num_nodes)
+            console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.")
+
+    def _log(self, trainer: lightning.Trainer, moment: Moment, results: Results) -> None:
+        """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
+        blind = first_layer_is_blind(language_model(self._model_in(trainer)).config, self.method.tap)
+        metrics = _accuracy_by_task(results) | _focality_by_task(results, self.method, blind)
+        metrics = {key: value for key, value in metrics.items() if not value.isnan()}
+        trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
+        when = self._record.labels(moment) | ({} if math.isnan(moment.epoch) else {"epoch": moment.epoch})
+        for logger in trainer.loggers if trainer.is_global_zero else ():
+            logger.log_metrics({key: float(value) for key, value in metrics.items()} | when, moment.step)
+            logger.save()
+
+
+def callbacks_of(trainer: lightning.Trainer) -> list[lightning.Callback]:
+    return trainer.callbacks  # type: ignore[attr-defined]
+
+
+# Every process holds all the results, so the metrics have nothing to sum across processes.
+
+
+def _accuracy_by_task(results: Results) -> dict[str, torch.Tensor]:
+    by_task: dict[str, list[tuple[str, str]]] = {}
+    for problem, written in zip(results.job.answered, results.continuations, strict=True):
+        if problem.answer is not None:
+            by_task.setdefault(problem.task, []).append((written, str(problem.answer)))
+    values = {}
+    for task, pairs in by_task.items():
+        metric = Accuracy(sync_on_compute=False)
+        metric.update([written for written, _ in pairs], [answer for _, answer in pairs])
+        values[accuracy_key(task)] = metric.compute()
+    return values
+
+
+def _focality_by_task(results: Results, method: Method, skip_first_layer: bool) -> dict[str, torch.Tensor]:
+    profiles = list(zip(results.job.probed, results.profiles(method), strict=True))
+    values: dict[str, torch.Tensor] = {}
+    for task in dict.fromkeys(problem.task for problem in results.job.probed):
+        metric = Focality(skip_first_layer, sync_on_compute=False)
+        metric.update([profile for problem, profile in profiles if problem.task == task])
+        values |= {focality_key(task, key): value for key, value in metric.compute().items()}
+    return values

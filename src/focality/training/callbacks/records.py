@@ -1,0 +1,112 @@
+"""Where `InteractionProbe` keeps its measurements: in memory and the trainer's checkpoints, or in a run folder."""
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+from torch import nn
+
+from focality.errors import InputError
+from focality.measure.cache import Cache
+from focality.models.adapters import Adapter
+from focality.models.team import Team
+from focality.runs.checkpoint import bytes_to_tensor
+from focality.runs.folder import RunFolder
+from focality.runs.frames import from_parquet, to_parquet
+from focality.runs.schedule import Moment, Schedule
+from focality.runs.tables import NAMES, Tables
+from focality.training.log_keys import STAGE
+
+
+class Record(ABC):
+    """Every process calls each method."""
+
+    @abstractmethod
+    def has(self, step: int) -> bool: ...
+
+    @abstractmethod
+    def add(self, moment: Moment, tables: Tables) -> None: ...
+
+    @abstractmethod
+    def tables(self) -> Tables: ...
+
+    def moment(self, epoch: float, step: int) -> Moment:
+        return Moment("train", epoch, step)
+
+    def labels(self, moment: Moment) -> dict[str, float]:
+        """What to log with a measurement's own values."""
+        return {}
+
+    def cache(self, model: nn.Module) -> tuple[str, Cache]:
+        """The model's fingerprint, and where a measurement in progress is kept under it."""
+        return "", Cache()
+
+    def correct_epoch(self, step: int, epoch: float) -> None:  # noqa: B027
+        """For a measurement that was made before the length of its epoch was known."""
+
+    def state_dict(self) -> dict[str, Any]:
+        return {}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:  # noqa: B027
+        pass
+
+
+class MemoryRecord(Record):
+    """Tables are held as Parquet in tensors, which is small and which any checkpoint can hold."""
+
+    def __init__(self) -> None:
+        self._entries: list[dict[str, Any]] = []
+
+    def has(self, step: int) -> bool:
+        return bool(self._entries) and self._entries[-1]["step"] == step  # another fit may count from 0 again
+
+    def add(self, moment: Moment, tables: Tables) -> None:
+        self._entries.append(moment._asdict() | {n: bytes_to_tensor(to_parquet(getattr(tables, n))) for n in NAMES})
+
+    def tables(self) -> Tables:
+        if not self._entries:
+            raise InputError("Nothing has been measured yet.")
+        parts = []
+        for entry in self._entries:
+            tables = Tables(*(from_parquet(entry[name].cpu().numpy().tobytes()) for name in NAMES))
+            parts.append(tables.at(Moment(*(entry[name] for name in Moment._fields))))
+        return Tables.concat(parts)
+
+    def correct_epoch(self, step: int, epoch: float) -> None:
+        next(entry for entry in reversed(self._entries) if entry["step"] == step)["epoch"] = epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"entries": [dict(entry) for entry in self._entries]}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self._entries = state["entries"]
+
+
+class FolderRecord(Record):
+    """Only the first process touches the folder."""
+
+    def __init__(self, folder: RunFolder, schedule: Schedule) -> None:
+        self._folder, self._schedule = folder, schedule
+
+    def has(self, step: int) -> bool:
+        return Team.everyone().from_first(self._folder.measurement(step).exists)
+
+    def add(self, moment: Moment, tables: Tables) -> None:
+        if Team.everyone().rank:
+            return
+        tables.write(self._folder.measurement(moment.step))
+        # A resumed run trains its last epoch again, and then finds that epoch's measurements in the cache.
+        if moment.epoch % 1 == 0 and moment.step == self._folder.measured_steps()[-1]:
+            for entry in self._folder.unfinished.glob("*.npz"):
+                entry.unlink()
+
+    def tables(self) -> Tables:
+        return Tables.concat(list(self._folder.history()))
+
+    def moment(self, epoch: float, step: int) -> Moment:
+        return Moment(self._schedule.stages[self._schedule.stage_index(epoch)].name, epoch, step)
+
+    def labels(self, moment: Moment) -> dict[str, float]:
+        return {STAGE: self._schedule.stage_index(moment.epoch) + 1}
+
+    def cache(self, model: nn.Module) -> tuple[str, Cache]:
+        return Adapter.of(model.model).fingerprint, Cache(self._folder.unfinished)  # the base model never changes

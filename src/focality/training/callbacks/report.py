@@ -1,0 +1,45 @@
+"""The callback that keeps a run's report and its W&B figures up to date."""
+
+import lightning
+
+from focality.errors import one_line
+from focality.report.page import Report
+from focality.report.run_figures import tracked_figures
+from focality.runs.about import About
+from focality.runs.folder import RunFolder
+from focality.runs.schedule import Moment
+from focality.runs.tables import Tables
+from focality.stats.curves import Curves
+from focality.stats.snapshot import Snapshot
+from focality.terminal import console
+from focality.training.wandb_logger import WandbLogger
+
+
+class ReportWriter(lightning.Callback):
+    """It keeps a small snapshot of each measurement, so that no epoch reads the earlier ones again."""
+
+    def __init__(self, folder: RunFolder, about: About) -> None:
+        self._folder, self._about = folder, about
+        self._snapshots: dict[Moment, Snapshot | None] = {}
+        self._has_drawn = False
+
+    def on_measurement(self, trainer: lightning.Trainer, moment: Moment, tables: Tables) -> None:
+        if trainer.is_global_zero:
+            self._snapshots[moment] = Snapshot.of(tables, self._about)
+            if moment.epoch % 1 == 0:  # drawing takes seconds, too long for every few steps
+                self.draw(trainer.loggers)
+
+    def on_fit_end(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        if trainer.is_global_zero and not self._has_drawn:  # the run was killed as it drew its last report
+            self.draw([])
+
+    def draw(self, loggers: list) -> None:
+        self._has_drawn = True
+        try:
+            curves = Curves(self._folder.history(), self._snapshots)
+            for logger in loggers:
+                if isinstance(logger, WandbLogger):
+                    logger.log_figures(tracked_figures(curves), {"epoch": curves.last_moment.epoch})
+            Report([curves]).write(self._folder.report)
+        except Exception as error:  # figures can be drawn again from the tables, so they are not worth a run
+            console.print(f"The report was not updated (analyze.py can draw it): {one_line(error)}")

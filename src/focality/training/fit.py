@@ -1,0 +1,138 @@
+"""One start of a run: its data, model, callbacks and Trainer, put together."""
+
+import shutil
+from dataclasses import dataclass
+from typing import Any
+
+import lightning
+import pandas as pd
+import torch
+
+from focality.models.adapters import with_lora
+from focality.models.families import require_length
+from focality.models.loading import ModelSource
+from focality.runs.about import About
+from focality.runs.checkpoint import Checkpoint
+from focality.runs.folder import RunFolder
+from focality.runs.recovery import Recovery
+from focality.runs.schedule import Schedule
+from focality.tasks.sampling import select
+from focality.terminal import console, is_first_process
+from focality.training import origin
+from focality.training.callbacks.checkpoint import Checkpointer
+from focality.training.callbacks.gaps import GapFiller
+from focality.training.callbacks.guards import StopOnDivergence, StopOnSigterm
+from focality.training.callbacks.probe import InteractionProbe
+from focality.training.callbacks.progress import Progress
+from focality.training.callbacks.records import FolderRecord
+from focality.training.callbacks.report import ReportWriter
+from focality.training.callbacks.step_log import StepLog
+from focality.training.curriculum import Curriculum, Stage
+from focality.training.module import LoraModule
+from focality.training.outline import print_outline
+from focality.training.settings import Settings
+from focality.training.trainer import make_loggers, make_trainer
+
+
+@dataclass
+class Fit:
+    """One start of a run. Making it plans the work and prints the outline, before any weights are loaded."""
+
+    settings: Settings
+    folder: RunFolder
+    source: ModelSource
+    about: About
+    samples: pd.DataFrame
+    recovery: Recovery
+    start: Checkpoint | None  # the starting adapter, until the first epoch is done
+
+    def __post_init__(self) -> None:
+        self._curriculum = self._make_curriculum()
+        self._probe = self._make_probe(self._curriculum.schedule)
+        cost = self._probe.prepare(self.source.config)
+        if is_first_process():
+            print_outline(
+                self.settings.trainer, self.folder, self.source, self._curriculum, self._probe, cost, self.recovery
+            )
+
+    def load_model(self, trained_on: About | None) -> Any:
+        """With the adapter to train. The base must be the one that `trained_on` records, and is recorded in turn."""
+        source, lora = self.source, self.settings.lora
+        model = source.load(float32=self.settings.trainer.precision == "32")
+        files = source.location.digests()
+        if trained_on:
+            trained_on.require_base(source.location, files, origin.WAY_OUT)
+        self.about = self.about.model_copy(
+            update={"model": source.name, "revision": source.revision, "model_files": files}
+        )
+        if saved := self.recovery.checkpoint or self.start:
+            return saved.adapter.attach(model, source.revision)
+        torch.manual_seed(self.settings.seed)
+        return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
+
+    def run(self, model: Any) -> None:
+        settings, folder = self.settings, self.folder
+        module = LoraModule(
+            model,
+            **settings.optimizer.model_dump(),
+            activation_checkpointing=settings.trainer.activation_checkpointing,
+            compile=settings.trainer.compile,
+        )
+        loggers = make_loggers(settings, folder, self.about)
+        trainer = make_trainer(settings.trainer, self._curriculum.schedule.epochs, self._callbacks(), loggers)
+        if trainer.is_global_zero:
+            self._prepare_folder()
+        try:
+            trainer.fit(module, self._curriculum)
+        except SystemExit:  # how Ctrl-C and SIGTERM come out of Lightning
+            if trainer.is_global_zero:
+                console.print(f"Interrupted. To continue, run train.py with resume={folder.path}")
+            raise
+        if trainer.is_global_zero:
+            shutil.rmtree(folder.unfinished)
+            console.print(f"Done. The report is {folder.report}")
+
+    def _callbacks(self) -> list[lightning.Callback]:
+        """Lightning calls each hook in this order."""
+        return [
+            StopOnSigterm(),
+            StopOnDivergence(),
+            StepLog(self._curriculum.schedule),
+            Progress(),
+            Checkpointer(self.folder, self.about, self.samples, self.recovery),
+            GapFiller(self.folder, self._probe, self.recovery.unmeasured),
+            self._probe,
+            ReportWriter(self.folder, self.about),
+        ]
+
+    def _prepare_folder(self) -> None:
+        if aside := self.recovery.apply(self.folder, self.about, self.samples):
+            console.print(f"What is damaged or will be trained again has been moved to {aside}")
+        if self.start and not self.folder.checkpoint(0).exists():
+            moment = self._curriculum.schedule.epoch_end(0)
+            Checkpoint(self.start.adapter, self.about, moment, self.samples).write(self.folder.checkpoint(0))
+        self.folder.unfinished.mkdir(exist_ok=True)
+
+    def _make_curriculum(self) -> Curriculum:
+        stages = []
+        for stage in self.settings.curriculum.stages:
+            rows = self.samples[self.samples["stage"] == stage.name]
+            stages.append(
+                Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size)
+            )
+        curriculum = Curriculum(stages, self.source.tokenizer, self.settings.seed)
+        require_length(self.source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
+        return curriculum
+
+    def _make_probe(self, schedule: Schedule) -> InteractionProbe:
+        answered, probed = select(self.about.selections, set(self.samples["prompt"]))
+        return InteractionProbe(
+            probed,
+            self.source.tokenizer,
+            **vars(self.about.method),
+            answered=answered,
+            trained_facts=set(self.samples["fact"]),
+            every_n_steps=self.settings.probe.every_n_steps,
+            arithmetic=self.settings.probe.arithmetic,
+            record=FolderRecord(self.folder, schedule),
+        )

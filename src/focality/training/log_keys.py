@@ -1,0 +1,16 @@
+"""The names that are logged, which the dashboard plots against `epoch`."""
+
+STAGE = "stage"  # counted from 1
+LOSS, LEARNING_RATE, THROUGHPUT = TRAINING = "train/loss", "train/learning_rate", "train/samples_per_second"
+
+
+def accuracy_key(task: str) -> str:
+    return f"accuracy/{task}"
+
+
+def focality_key(task: str, band_and_group: str) -> str:
+    return f"focality/{task}/{band_and_group}"
+
+
+def figure_key(name: str) -> str:
+    return f"figures/{name}"

@@ -1,0 +1,68 @@
+"""Where train.py comes in. What can be refused without torch, which takes seconds to import, is refused here."""
+
+import secrets
+from collections.abc import Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from focality.errors import InputError, blaming
+from focality.runs.dotted_keys import FREE, flatten, is_under
+from focality.runs.folder import RunFolder
+from focality.terminal import is_first_process
+from focality.training.samples import draw_samples, selections_of
+from focality.training.settings import ModelSettings, Settings
+
+
+def train(settings: Settings) -> None:
+    name = f"{datetime.now():%Y%m%d-%H%M%S}-{settings.curriculum.name}-{secrets.token_hex(2)}"
+    folder = RunFolder(settings.output_dir or Path("outputs", name))
+    selections = selections_of(settings)
+    samples = draw_samples(settings, selections)
+    if is_first_process():
+        folder.require_vacant(samples)
+
+    from focality.training.new_run import fit_new
+
+    fit_new(settings.model_copy(update={"output_dir": str(folder.path)}), folder, selections, samples)
+
+
+def resume(path: str, asked: Mapping[str, Any]) -> None:
+    """Continue with the stored settings. `asked` holds those that the user gave again, by dotted name."""
+    from focality.runs.recovery import recover_about
+
+    folder = RunFolder(path)
+    about = recover_about(folder)
+    with blaming(f"The settings stored in {path} are damaged", ValidationError):
+        fields = Settings.model_validate(about.settings).model_dump()
+    stored = flatten(fields)
+    for key, value in asked.items():
+        if is_under(key, FREE):
+            section, _, name = key.rpartition(".")
+            (fields[section] if section else fields)[name] = value
+    fixed = {key: value for key, value in asked.items() if not is_under(key, (*FREE, "model"))}
+    if changed := [key for key, value in fixed.items() if _differs(key, value, stored)]:
+        changes = "; ".join(f"{key} was {stored.get(key)!r}, not {asked[key]!r}" for key in changed)
+        raise InputError(f"Cannot resume {path} with settings that would change its results: {changes}.")
+
+    from focality.training.resumed_run import fit_resumed
+
+    fit_resumed(Settings.model_validate(fields), folder, about, _moved_base(asked, stored))
+
+
+def _moved_base(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> ModelSettings | None:
+    """The base model may be named anew, since its content is checked. A requeued job only repeats its old name."""
+    name, revision = (asked.get(key, stored[key]) for key in ("model.name", "model.revision"))
+    is_folder = "model.name" in asked and Path(name).expanduser().is_dir()
+    if is_folder or (name, revision) != (stored["model.name"], stored["model.revision"]):
+        return ModelSettings(name=name, revision=revision)
+    return None
+
+
+def _differs(key: str, value: Any, stored: Mapping[str, Any]) -> bool:
+    """Two settings are stored as they were resolved."""
+    if key == "lora.start_from" and value:
+        value = str(Path(value).expanduser().resolve())
+    return value != stored.get(key) and (key, value) != ("trainer.precision", "auto")
