@@ -177,6 +177,7 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
     assert all("epoch" in row for row in rows)
     assert any(record.get("metric", {}).get("step_metric") == "epoch" for record in records)
     assert any("exit" in record for record in records)
+    assert any("learning_rate" in str(record.get("config")) for record in records)
     panels = [panel for section in workspace("entity", "project").sections for panel in section.panels]
     keys = {getattr(key, "name", key) for panel in panels for key in getattr(panel, "y", None) or panel.media_keys}
     assert len(keys) == 2 + 2 * 3 * 6 + 1 + 5 + 3

@@ -26,7 +26,7 @@ def name_targets(typed: Sequence[str | Path]) -> dict[str, str]:
 
 def is_run(target: str) -> bool:
     """A stage's adapter also has its run's description."""
-    return RunFolder(target).exists() and not (Path(target).expanduser() / "adapter_config.json").exists()
+    return RunFolder(target).has_begun() and not (Path(target).expanduser() / "adapter_config.json").exists()
 
 
 def _expand(target: str) -> list[str]:

@@ -39,8 +39,6 @@ class TargetOpener:
         """A checkpoint, an adapter's folder, or a model's id or folder."""
         path = Path(target).expanduser()
         if not (path.is_file() or path.suffix == ".ckpt" or (path / "adapter_config.json").is_file()):
-            if RunFolder(path).has_begun():
-                raise InputError(f"The run {target} has no run.json. train.py with resume={target} restores it.")
             if path.is_dir() and not (path / "config.json").is_file():
                 raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.")
             return Target(name, [Weights(name, ModelLocation.find(target))], samples_table({}))

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from focality.errors import InputError, blaming
 from focality.files import SCRATCH_PREFIX, whole
-from focality.runs.about import About
+from focality.runs.about import About, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
 from focality.runs.schedule import Moment
@@ -65,15 +65,21 @@ class RunFolder:
         return _numbers(self._checkpoints, "epoch_", ".ckpt")
 
     def tables(self, moment: Moment) -> Tables | None:
-        """None if they are missing or damaged."""
+        """None if they are missing, damaged, or those of another step."""
         try:
-            return Tables.read(self.measurement(moment.step))
+            tables = Tables.read(self.measurement(moment.step))
         except InputError:
             return None
+        return tables if (tables.accuracy["step"] == moment.step).all() else None
 
     def history(self) -> History:
         """Every measurement that was due, up to the latest one in the folder."""
-        about, samples = self.about(), self.samples()
+        try:
+            about, samples = self.about(), self.samples()
+        except InputError as error:
+            if isinstance(error, NewerFormat) or not self.checkpoint_epochs():
+                raise
+            raise InputError(f"{error} (train.py with resume={self.path} restores it from a checkpoint)") from error
         latest = max(self.measured_steps(), default=-1)
         moments = [moment for moment in about.schedule(samples).moments(about.every_n_steps) if moment.step <= latest]
         return History(self.path.resolve().name, about, samples, moments, self.tables)

@@ -82,6 +82,8 @@ class Fit:
         trainer = make_trainer(settings.trainer, self._curriculum.schedule.epochs, self._callbacks(), loggers)
         if trainer.is_global_zero:
             self._prepare_folder()
+            for logger in loggers:
+                logger.log_hyperparams(self.about.settings)
         try:
             trainer.fit(module, self._curriculum)
         except SystemExit:  # how Ctrl-C and SIGTERM come out of Lightning

@@ -80,3 +80,5 @@ def require_same_numbers(
         started = f" with the adapter {about.start_from}" if about.start_from and not moment.epoch else ""
         check.require_agreement(results, source.name + started, WAY_OUT)
         return
+    if moments[-1].epoch and source.name != about.model:
+        raise InputError(f"The run has no checksums and no tables to show that {source.name} is its base model.")

@@ -1,5 +1,6 @@
 """The Lightning Trainer of a run, with its loggers and precision."""
 
+from functools import partial
 from typing import Any
 
 import lightning
@@ -17,7 +18,7 @@ from focality.training.module import LOSS_WINDOW
 from focality.training.settings import Settings, TrainerSettings
 from focality.training.wandb_logger import wandb_logger
 
-_LOGGERS: dict[str, Any] = {"csv": CSVLogger, "tensorboard": TensorBoardLogger}
+_LOGGERS: dict[str, Any] = {"csv": CSVLogger, "tensorboard": partial(TensorBoardLogger, default_hp_metric=False)}
 
 
 def make_trainer(
@@ -52,7 +53,7 @@ def make_loggers(settings: Settings, folder: RunFolder, about: About) -> list[Lo
         "name": folder.path.resolve().name,
         "group": settings.curriculum.name,
     }
-    wandb = wandb_logger(folder.path, config=about.settings, **settings.wandb.model_dump(), **names)
+    wandb = wandb_logger(folder.path, **settings.wandb.model_dump(), **names)
     others = [_LOGGERS[name](folder.path, name) for name in dict.fromkeys(settings.loggers)]
     return [wandb, *others] if wandb else others
 

@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
+from functools import cached_property
 from typing import Any
 
 import lightning
@@ -65,7 +66,7 @@ class InteractionProbe(lightning.Callback):
         self._measurer: Measurer | None = None
         self._position = Position()
         self._inside_epoch: dict[int, int] = {}  # the batches before each step that was measured in this epoch
-        self._rank_among_alike = id(self)
+        self._number_among_alike = id(self)  # Lightning wants distinct keys before `setup` can count them
 
     @property
     def tables(self) -> Tables:
@@ -80,9 +81,12 @@ class InteractionProbe(lightning.Callback):
     @property
     def state_key(self) -> str:
         """A checkpoint's tables go only to a callback that measures the same thing."""
+        return self._generate_state_key(job=self._job_digest, number=self._number_among_alike)
+
+    @cached_property
+    def _job_digest(self) -> str:
         problems = [(p.source, p.answer, p.task, p.template) for p in (*self.job.answered, *self.job.probed)]
-        digest = hashlib.sha256(repr(problems).encode()).hexdigest()[:16]
-        return self._generate_state_key(method=str(self.method), problems=digest, number=self._rank_among_alike)
+        return hashlib.sha256(repr((problems, str(self.method))).encode()).hexdigest()[:16]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -96,7 +100,7 @@ class InteractionProbe(lightning.Callback):
 
     def setup(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
         probes = [callback for callback in callbacks_of(trainer) if isinstance(callback, InteractionProbe)]
-        self._rank_among_alike = [probe for probe in probes if probe.job == self.job].index(self)
+        self._number_among_alike = [probe for probe in probes if probe._job_digest == self._job_digest].index(self)
 
     def teardown(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
         self._measurer = None  # another fit may bring another model
@@ -162,11 +166,11 @@ class InteractionProbe(lightning.Callback):
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
         blind = first_layer_is_blind(language_model(self._model_in(trainer)).config, self.method.tap)
         metrics = _accuracy_by_task(results) | _focality_by_task(results, self.method, blind)
-        metrics = {key: value for key, value in metrics.items() if not value.isnan()}
         trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
+        scalars = {key: float(value) for key, value in metrics.items() if not value.isnan()}
         when = self._record.labels(moment) | ({} if math.isnan(moment.epoch) else {"epoch": moment.epoch})
         for logger in trainer.loggers if trainer.is_global_zero else ():
-            logger.log_metrics({key: float(value) for key, value in metrics.items()} | when, moment.step)
+            logger.log_metrics(scalars | when, moment.step)
             logger.save()
 
 
