@@ -58,7 +58,7 @@ class PaperRun:
         for moment in moments:
             noisy = made.focality["value"] * self._rng.uniform(0.5, 1.5, len(made.focality))
             tables = Tables(self._answers(), made.focality.assign(value=noisy), made.controls)
-            tables.at(moment).write(self.folder.measurement(moment.step))
+            tables.at(moment).write(self.folder.measurement(moment.step), self.about.wandb_id)
 
     def _answers(self) -> pd.DataFrame:
         written = [f" {problem.answer + self._rng.integers(2)}" for problem in self.problems]

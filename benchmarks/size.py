@@ -84,7 +84,7 @@ def many_measurements() -> dict[str, str]:
 
         def epoch() -> None:
             tables = run.tables().at(last)
-            tables.write(run.folder.measurement(last.step))
+            tables.write(run.folder.measurement(last.step), run.about.wandb_id)
             writer.on_measurement(trainer, last, tables)
 
         figures = {

@@ -58,7 +58,7 @@ def synthetic_run(
         parts.append(Tables(answers, focality_table(*probed), controls_table(*probed)).at(Moment("one", epoch, epoch)))
     about = About(
         model="synthetic",
-        revision=None,
+        revision="a",
         method=Method(),
         mask_token="_",
         layers=layers,

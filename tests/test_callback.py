@@ -156,6 +156,41 @@ def test_two_callbacks_keep_their_own_tables(tmp_path):
     assert [set(callback.tables.focality["score"]) for callback in after] == [{"cosine"}, {"cosine"}, {"projection"}]
 
 
+@pytest.mark.parametrize("inside", [{"validation": [ROWS], "val_check_interval": 3}, {"every_n_train_steps": 5}])
+def test_a_monitor_inside_an_epoch_gets_the_value_of_its_own_step(tmp_path, inside):
+    options = dict(inside)
+    best = ModelCheckpoint(
+        tmp_path, "{step}", KEY, save_top_k=-1, every_n_train_steps=options.pop("every_n_train_steps", None)
+    )
+    fit([callback := probe(every_n_steps=None), best], max_epochs=1, **options)
+    expected = callback.tables.focality.query("layer == 3 and group == 'operand'").set_index("step")["value"]
+    saved = {int(path.partition("step=")[2][:-5]): float(value) for path, value in best.best_k_models.items()}
+    assert len(saved) > 1 and saved == pytest.approx(expected[list(saved)].to_dict())
+
+
+def test_evaluating_an_earlier_checkpoint_keeps_the_later_tables(tmp_path):
+    callback = probe(every_n_steps=None)
+    trainer = fit([callback, ModelCheckpoint(tmp_path, "{step}", save_top_k=-1)], max_epochs=2)
+    trainer.validate(trainer.lightning_module, [ROWS], ckpt_path=tmp_path / "step=10.ckpt", verbose=False)
+    assert_measured_at(callback, [0, 10, 20])
+
+
+def test_tables_go_only_to_a_callback_with_the_same_games(tmp_path):
+    first, second = (
+        InteractionProbe([Problem("3 mas 4", operator_words=words)], tiny.tokenizer()) for words in ((), ("mas",))
+    )
+    fit([first, ModelCheckpoint(tmp_path, "saved")], max_epochs=1)
+    fit([second], ckpt_path=tmp_path / "saved.ckpt", max_epochs=2)
+    assert set(second.tables.controls["roles"]) == {"operand operator operand"}
+
+
+def test_each_epoch_is_measured_where_lightning_counts_no_steps():
+    module, callback = TheirModule(), probe()
+    module.automatic_optimization = False
+    lightning.Trainer(max_epochs=2, callbacks=[callback], logger=False, **QUIET).fit(module)
+    assert callback.tables.accuracy[["epoch", "step"]].to_numpy().tolist() == [[0, 0], [1, 0], [2, 0]]
+
+
 @pytest.mark.parametrize("validation", [None, [ROWS]])
 def test_its_keys_can_be_monitored(tmp_path, validation):
     callback, best = probe(every_n_steps=None), ModelCheckpoint(tmp_path, "{step}", KEY, save_top_k=-1)

@@ -106,6 +106,13 @@ def test_what_is_not_mended_is_shown_as_a_gap(finished, tmp_path):
         assert [gap.epoch for gap in load_run(folder).gaps] == [1]
 
 
+def test_a_missing_last_measurement_and_one_from_another_step_are_gaps(finished, tmp_path):
+    folder = copy_run(finished, tmp_path / "run", "step_0000004")
+    (folder / "measurements" / "step_0000013").rename(folder / "measurements" / "step_0000004")
+    with pytest.warns(UserWarning, match="gap"):
+        assert [gap.epoch for gap in load_run(folder).gaps] == [1, 4]
+
+
 @pytest.mark.parametrize("name", ["checkpoints/epoch_002.ckpt", "measurements/step_0000008/focality.parquet"])
 def test_zeroed_bytes_anywhere_are_found_or_harmless(finished, tmp_path, name):
     def read(path):
@@ -166,3 +173,19 @@ def test_a_run_keeps_its_own_starting_adapter(opt, finished, tmp_path):
     assert ours.query("epoch == 0")["value"].tolist() == pytest.approx(original["value"].tolist())
     (tmp_path / "run" / "checkpoints" / "epoch_000.ckpt").unlink()
     run("analyze", tmp_path / "run", "--score", "projection").fails_with("no longer the adapter")
+
+
+def test_tables_of_another_run_are_a_gap(killed, finished):
+    shutil.copy(
+        finished / "measurements" / "step_0000004" / "focality.parquet", killed / "measurements" / "step_0000004"
+    )
+    with pytest.warns(UserWarning, match="epoch 1 are"):
+        load_run(killed)
+
+
+def test_a_run_without_checkpoints_is_mended_from_its_adapters_and_names_one_that_is_lost(finished, tmp_path):
+    folder = copy_run(finished, tmp_path / "run", "checkpoints")
+    (folder / "run.json").unlink()
+    zero(folder / "adapters" / "one" / "adapter_model.safetensors")
+    assert "one is missing or damaged, and there is no checkpoint" in run("train", f"resume={folder}").succeeds()
+    pd.testing.assert_frame_equal(load_run(folder).focality, load_run(finished).focality)

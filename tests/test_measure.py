@@ -20,10 +20,10 @@ from focality.measure.job import Job
 from focality.measure.measurer import Measurer
 from focality.models import decoding
 from focality.models.packed import PackedModel
-from focality.models.team import Team
 from focality.models.tokens import FIXED, Encoded
 from focality.probe import plan as planning
 from focality.probe.rows import Rows
+from focality.team import Team
 from tests import tiny
 from tests.commands import ROOT
 from tests.test_probe import PROMPTS, assert_agree, exact

@@ -12,6 +12,7 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from focality import Interactions
+from focality.report.charts import Panel, lines
 from focality.report.figure import COLOURS
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
@@ -60,6 +61,12 @@ def test_a_long_runs_sliders_keep_the_ends_of_its_stages_and_its_other_figures_e
     assert len(stops) == 36 and {0, 1, 2, 3, 49} <= set(stops) and max(np.diff(stops)) == 2
     assert by_name["by-layer"].equals(curves.by_layer.query("epoch in @stops").reset_index(drop=True))
     assert by_name["timeline"]["epoch"].nunique() == by_name["heat-one"]["epoch"].nunique() == 50
+
+
+def test_no_interval_is_shaded_across_a_gap():
+    table = pd.DataFrame({"epoch": range(5), "group": "operand", "value": [1, 2, np.nan, 2, 1]})
+    spec = lines([Panel("", table.assign(low=table["value"] - 1, high=table["value"] + 1), "R")], "epoch", "group", 1)
+    assert [trace["x"] for trace in spec["data"] if "fill" in trace] == [[0, 1], [3, 4]]
 
 
 def test_heat_maps_are_centred_on_one(report):

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 from focality import load_run
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
-from tests.accidents import PACK, STEP, at_call, contents, kill_at, saving_every_piece, send
+from tests.accidents import PACK, STEP, at_call, contents, copy_run, kill_at, saving_every_piece, send
 from tests.commands import ROOT, assert_same_run, run, train, wandb_records
 
 PROBE = "focality.probe.probe:Probe.games"
@@ -56,6 +56,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_tables(opt, finished, tmp_
     assert outcome.code != 0 and "Traceback" not in outcome.output, outcome.output
     assert outcome.code == -signal.SIGKILL or accident is fill_the_disk or "resume=" in outcome.output
     moved = (tmp_path / "run").rename(tmp_path / "moved")
+    assert load_run(moved).gaps == ()
     assert load_run(moved).accuracy["epoch"].min() == 0  # what is there is whole
     assert all(Checkpoint.read(path) for path in moved.glob("checkpoints/*.ckpt"))
     run("train", f"resume={moved}").succeeds()
@@ -196,6 +197,10 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
     for target in fixture / "run", fixture / "run" / "checkpoints" / "epoch_001.ckpt":
         run("analyze", target, "--score", "projection", "--base-model", other).fails_with("does not give the numbers")
         run("analyze", target, "--score", "projection", "--base-model", fixture / "model").succeeds()
+    start = f"lora.start_from={fixture / 'run' / 'adapters' / 'one'}", "lora.rank=2"
+    train(other, tmp_path / "next", *start).fails_with("does not give the numbers")
+    without_epoch_0 = copy_run(fixture / "run", tmp_path / "copy", "step_0000000")
+    run("analyze", without_epoch_0, "--score", "projection", "--base-model", other).fails_with("does not give")
     assert before.items() <= contents(fixture / "run").items()
 
     run("train", resume, f"model.name={fixture / 'model'}").succeeds()

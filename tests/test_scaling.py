@@ -6,9 +6,9 @@ import pandas as pd
 import pytest
 
 from focality import Probe, load_task
-from focality.models.team import Team
 from focality.models.tree import Pack
 from focality.tasks.sampling import held_out
+from focality.team import Team
 from tests import tiny
 from tests.commands import SMALL, assert_same_run, finish, run, script, train
 

@@ -192,6 +192,14 @@ def test_a_layer_that_has_seen_no_attention_is_left_out():
     assert curves.by_band.query("band == 'early'")["value"].isna().all()
 
 
+def test_seeds_are_told_apart_only_by_checksums_that_both_have():
+    runs = [synthetic_run(seed, boosts=[1], templates=2) for seed in range(4)]
+    for i, files in enumerate([None, {"weights": "a"}, {"weights": "b"}, {"weights": "a"}]):
+        runs[i] = replace(runs[i], about=runs[i].about.model_copy(update={"model_files": files}))
+    [group] = seed_groups([curves_of(run) for run in runs]).values()
+    assert [curves.name for curves in group] == ["run 0", "run 1", "run 3"]
+
+
 def test_only_runs_that_differ_in_seed_alone_are_averaged():
     runs = [synthetic_run(seed, templates=2) for seed in (0, 1, 1, 2)]
     runs[3] = replace(runs[3], about=runs[3].about.model_copy(update={"method": Method(tap="residual")}))

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from focality.analysis.lookups import Lookups
+from focality.analysis.jobs import Jobs
 from focality.analysis.names import is_run, name_targets
-from focality.analysis.questions import Questions
 from focality.analysis.request import Request
 from focality.analysis.targets import Target, TargetOpener
 from focality.errors import InputError
 from focality.measure.cache import Cache
+from focality.measure.model_facts import ModelFacts
 from focality.report.page import Report
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
@@ -32,14 +32,14 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     if len(stored) == len(names) and not request.needs_weights:
         return Report([Curves(run) for run in stored.values()])
 
-    opener = TargetOpener(request, Lookups(Cache(request.cache_folder)))
+    opener = TargetOpener(request, ModelFacts(Cache(request.cache_folder)))
     loaded = {}
     for target, name in names.items():
         if target not in runs:
             loaded[target] = opener.model_or_adapter(target, name)
         elif target not in stored or request.needs_weights:
             loaded[target] = opener.run(runs[target], RunFolder(target))
-    return _measure(list(names), stored, loaded, request, opener.lookups)
+    return _measure(list(names), stored, loaded, request, opener.facts)
 
 
 def _measure(
@@ -47,7 +47,7 @@ def _measure(
     stored: Mapping[str, History],
     loaded: Mapping[str, Target],
     request: Request,
-    lookups: Lookups,
+    facts: ModelFacts,
 ) -> Report | None:
     """`stored` are the runs whose tables answer the request, and `loaded` the targets whose weights are needed."""
     everything = [stored.get(target) or loaded[target] for target in order]
@@ -60,19 +60,19 @@ def _measure(
     for run in stored.values():
         _require_same_answers(run, answered)
 
-    # Ask. Each question gives a function that reads its answer once the work is done.
-    questions = Questions(request, lookups)
-    studies = [questions.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
-    methods = questions.sensitivity_methods(list(loaded.values()), method) if request.sensitivity else [method]
+    # Each call queues its jobs, and gives a function that reads their results once the work is done.
+    jobs = Jobs(request, facts)
+    studies = [jobs.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
+    methods = jobs.sensitivity_methods(list(loaded.values()), method) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
     histories = {
-        key: questions.history(target, answered, probed, methods)
+        key: jobs.history(target, answered, probed, methods)
         for key, target in loaded.items()
         if request.sensitivity or not (key in stored or only_prompts)
     }
-    noise = [questions.noise(target, probed, method) for target in loaded.values() if request.noise]
+    noise = [jobs.noise(target, probed, method) for target in loaded.values() if request.noise]
 
-    if not questions.queue.work():
+    if not jobs.queue.work():
         return None
 
     checks = {}

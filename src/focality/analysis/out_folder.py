@@ -61,7 +61,7 @@ class OutFolder:
             if (self.path / name).exists() and name not in ours:
                 raise InputError(
                     f"{self.path / name} would be overwritten, and it is not as an analysis wrote it. "
-                    "Move it away, or set another --out."
+                    "Set another --out, or move the file away."
                 )
         return ours
 

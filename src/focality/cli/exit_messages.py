@@ -53,6 +53,8 @@ def _quieten_libraries() -> None:
     notices = (
         r"Found \d+ module\(s\) in eval mode",
         ".*LeafSpec.*",
+        "It is recommended to use `self.log.*sync_dist=True",  # the first process logs values that all agree on
+        ".*broadcast_buffers",
         "Your `IterableDataset` has `__len__`",
         "The number of training batches .* is smaller than the logging interval",
     )

@@ -24,6 +24,7 @@ OUT_OF_MEMORY = (
 HINTS = {
     "'model/": "for any other model, set model.name=ID_OR_FOLDER",
     "'tasks.own.": "a task of your own needs curriculum=own",
+    "LexerNoViableAltException": "quote a value with ~ or other signs twice, as in output_dir=\"'~/runs/a'\"",
     "'task'": "a task is trained with curriculum=own tasks.own.file=NAME",
 }
 OmegaConf.register_new_resolver("focality.folder_or", lambda value, default: os.path.expanduser(str(value or default)))  # noqa: PTH111
@@ -64,7 +65,7 @@ def _job(config: DictConfig) -> None:
         settings = Settings.model_validate(OmegaConf.to_container(config, resolve=True, throw_on_missing=True))
 
     from focality.runs.folder import RunFolder
-    from focality.training.start import resume, train
+    from focality.training.entry import resume, train
 
     if job.mode == RunMode.MULTIRUN:
         if settings.trainer.devices * settings.trainer.num_nodes > 1 and "Slurm" not in job.launcher._target_:
@@ -76,6 +77,9 @@ def _job(config: DictConfig) -> None:
         settings = settings.model_copy(update={"output_dir": job.runtime.output_dir, "requeue": True})
     given = flatten(settings.model_dump())
     if settings.resume and RunFolder(settings.resume).has_only_samples():
+        print(
+            f"{settings.resume} was killed before it stored its settings, so it starts with those that are given now."
+        )
         train(settings.model_copy(update={"output_dir": settings.resume, "resume": None}))
     elif settings.resume:
         # Defaults may differ from the stored settings. Only what the command line brought in counts.

@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 
 from focality.files import sha256, whole
-from focality.models.journal import Arrays, Journal
+from focality.journal import Arrays, Journal
 
 SAVE_INTERVAL = 30.0  # seconds of work that a journal holds in memory
 _SOURCES = ("games/*.py", "models/*.py", "probe/*.py", "measure/*.py", "tasks/answers.py", "runs/checkpoint.py")
@@ -67,7 +67,7 @@ class Cache:
         return found
 
     def sha256(self, path: Path) -> str:
-        """A large file is read again only once it has changed. No program can set the time of that change."""
+        """A large file is hashed again only if it has changed. Its ctime shows that even where its mtime is kept."""
         stat = path.stat()
         if stat.st_size < 2**24:
             return sha256(path)
@@ -120,7 +120,7 @@ class _DiskJournal(Journal):
         before = set(self._files.values())
         self._files = {name: file for name, file in self._files.items() if not name.startswith(prefix)}
         if unused := before - set(self._files.values()):
-            self.save()  # first what replaces them
+            self.save()  # the piece that replaces these files must be on disk before they go
         for file in unused:
             file.unlink(missing_ok=True)
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from focality.games.focality import Profile
+from focality.journal import Arrays
 from focality.measure.cache import Cache, key_of
-from focality.models.journal import Arrays
 from focality.probe.method import Method
 from focality.runs.tables import Tables, accuracy_table, controls_table, focality_table
 from focality.tasks.task import Problem

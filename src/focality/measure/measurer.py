@@ -9,16 +9,16 @@ import numpy as np
 from torch import nn
 
 from focality.games.focality import Profile
+from focality.journal import Arrays, Journal
 from focality.measure.cache import Cache, key_of
 from focality.measure.cost import Cost, require_room
 from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_profiles, unpack_profiles
 from focality.models.decoding import answer_nodes, greedy_answers
-from focality.models.journal import Arrays, Journal
-from focality.models.team import Team
 from focality.probe.method import Method
 from focality.probe.plan import Plan
 from focality.probe.planner import Planner
 from focality.probe.probe import Probe
+from focality.team import Team
 from focality.terminal import progress
 
 

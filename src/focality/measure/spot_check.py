@@ -5,7 +5,6 @@ from functools import cached_property
 
 import pandas as pd
 
-from focality.errors import InputError
 from focality.measure.job import Job, Results
 from focality.runs.about import About
 from focality.runs.tables import Tables
@@ -30,18 +29,15 @@ class SpotCheck:
         probed = sorted((p for p in probed if p.text in stored), key=lambda problem: len(problem.prompt.players))
         return Job(answered[:: max(1, len(answered) // ANSWERS)], probed[:1], [self.about.method])
 
-    def require_agreement(self, results: Results, suspect: str, way_out: str) -> None:
+    def agrees_with(self, results: Results) -> bool:
         again = results.tables(self.about.method)
         answers = _paired(self.stored.accuracy, again.accuracy, ["prompt"])
         # Another device may break a near tie the other way.
         same_answers = (answers["continuation_x"] == answers["continuation_y"]).mean() >= 0.75
         values = _paired(self.stored.focality, again.focality, ["prompt", "layer", "group"])
         values = values[values["layer"] > self.about.first_layer_is_blind]
-        if not same_answers or (values["value_x"] - values["value_y"]).abs().mean() > TOLERANCE:
-            raise InputError(
-                f"{suspect} does not give the numbers that the run stored, so it is not what the run was trained "
-                f"from. Name a copy of the original model with {way_out}."
-            )
+        error = (values["value_x"] - values["value_y"]).abs().mean()  # NaN if nothing was probed
+        return bool(same_answers and not error > TOLERANCE)
 
 
 def _paired(stored: pd.DataFrame, again: pd.DataFrame, keys: list[str]) -> pd.DataFrame:

@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from torch import nn
 
+from focality.journal import Arrays, Journal
 from focality.models import tree
 from focality.models.families import require_length
-from focality.models.journal import Arrays, Journal
 from focality.models.kernels import full_precision
 from focality.models.packed import PackedModel
-from focality.models.team import Team
 from focality.models.tokens import encode_examples
 from focality.tasks.answers import MAX_ANSWER_TOKENS, is_complete
+from focality.team import Team
 from focality.terminal import progress
 
 MEMORY_BYTES = 2**30  # for the keys and values of the prompts that are continued together

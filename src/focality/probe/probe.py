@@ -9,12 +9,11 @@ from torch import Tensor, nn
 
 from focality.errors import InputError, require_choice
 from focality.games.interactions import Interactions
+from focality.journal import Journal
 from focality.models.families import first_layer_is_blind
 from focality.models.hardware import require_memory
-from focality.models.journal import Journal
 from focality.models.kernels import full_precision
 from focality.models.packed import PackedModel, language_model
-from focality.models.team import Team
 from focality.models.tokens import encode_prompts, require_offsets
 from focality.models.tree import Pack
 from focality.probe.method import ARITHMETICS, Method
@@ -24,6 +23,7 @@ from focality.probe.rows import masked_rows
 from focality.probe.scores import feature_score
 from focality.probe.scoring_pass import ScoringPass
 from focality.tasks.words import Prompt
+from focality.team import Team
 from focality.terminal import progress
 
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from focality.models.journal import Arrays, Journal
+from focality.journal import Arrays, Journal
 from focality.models.packed import PackedModel
-from focality.models.team import Team
 from focality.probe.method import Method
 from focality.probe.rows import Part, Rows
 from focality.probe.scores import FeatureScorer, log_odds
+from focality.team import Team
 
 
 class ScoringPass:

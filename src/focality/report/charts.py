@@ -81,12 +81,13 @@ def _curve(grid: Grid, axes: dict[str, str], rows: pd.DataFrame, x: str, name: s
     common = {"type": "scatter", "mode": "lines", "legendgroup": name, **axes}
     for low, high, fill in (("null_low", "null_high", faint("#000000", 0.09)), ("low", "high", faint(colour, 0.16))):
         lows, highs = by_stop(low), by_stop(high)
-        if not np.isnan(lows).all() and len(xs) > 1:
-            edge = common | {"x": numbers(xs), "line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
+        # Plotly would fill across a gap, so each unbroken stretch is shaded by itself.
+        for part in np.ma.clump_unmasked(np.ma.masked_array(xs, np.isnan(lows).all(0))) if len(xs) > 1 else ():
+            edge = common | {"x": numbers(xs[part]), "line": {"width": 0}, "hoverinfo": "skip", "showlegend": False}
             if low == "null_low":  # outlined, so that it is not taken for context_free's interval
                 edge["line"] = {"width": 1, "color": "#999", "dash": "dot"}
-            grid.add(dict(edge), numbers(lows))
-            grid.add(edge | {"fill": "tonexty", "fillcolor": fill}, numbers(highs))
+            grid.add(dict(edge), numbers(lows[:, part]))
+            grid.add(edge | {"fill": "tonexty", "fillcolor": fill}, numbers(highs[:, part]))
     look = {
         "line": {"color": colour, "width": 2, "dash": dash},
         "marker": {"size": 5},

@@ -1,7 +1,6 @@
 """What is needed to understand a set of tables without the model that gave them."""
 
 import json
-from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +9,6 @@ import pandas as pd
 from pydantic import ConfigDict, Field, ValidationError
 
 from focality.errors import InputError, blaming
-from focality.models.location import ModelLocation
 from focality.probe.method import Method
 from focality.runs.dotted_keys import FREE, flatten, is_under
 from focality.runs.schedule import Schedule, StageSize
@@ -60,11 +58,16 @@ class About(Checked):
     wandb_id: str | None = None
     resumes: tuple[dict[str, Any], ...] = ()  # the epoch, trainer settings and versions of each later start
 
+    def differs_only_in_seed(self, other: "About") -> bool:
+        """A checksum that only one of the runs has recorded does not tell them apart."""
+        checksums = "revision", "model_files", "start_adapter"
+        pairs = [(getattr(self, name), getattr(other, name)) for name in checksums]
+        return self._recipe == other._recipe and all(a == b for a, b in pairs if a is not None and b is not None)
+
     @property
-    def recipe(self) -> tuple[object, ...]:
-        """What runs must share to differ only in seed."""
+    def _recipe(self) -> tuple[object, ...]:
         settings = {key: value for key, value in flatten(self.settings).items() if not is_under(key, ("seed", *FREE))}
-        return settings, self.revision or self.model_files, self.start_adapter, self.method, self.selections
+        return settings, self.method, self.selections
 
     @property
     def every_n_steps(self) -> int | None:
@@ -73,30 +76,6 @@ class About(Checked):
     @property
     def start_from(self) -> str | None:
         return self.settings["lora"]["start_from"]
-
-    def is_at_commit(self, base: ModelLocation) -> bool:
-        return self.revision is not None and self.revision == base.revision
-
-    def knows_by_content(self, base: ModelLocation) -> bool:
-        """Whether `require_base` can tell. The first release recorded no checksums, but a commit is one."""
-        return bool(self.model_files) or self.is_at_commit(base)
-
-    def require_base(self, base: ModelLocation, files: Mapping[str, str], way_out: str) -> None:
-        """`files` are the digests of `base`, which is to stand for the model that this run was trained on."""
-        if self.model_files is None or self.is_at_commit(base):
-            return
-        if changed := [name for name in {**self.model_files, **files} if files.get(name) != self.model_files.get(name)]:
-            raise InputError(
-                f"The adapter was trained on {self.model} as it was then, and {base.name} differs from that in "
-                f"{', '.join(changed)}. Name a copy of the original files with {way_out}."
-            )
-
-    def require_start_adapter(self, fingerprint: str) -> None:
-        if self.start_adapter not in (None, fingerprint):
-            raise InputError(
-                f"{self.start_from} is no longer the adapter that the run started from, and the run's own copy, "
-                "checkpoints/epoch_000.ckpt, is missing or damaged."
-            )
 
     def require_own(self, other: "About | None", epoch: float, expected: float, path: Path) -> None:
         """For a checkpoint in this run's folder, with its own description and epoch."""

@@ -15,7 +15,7 @@ from focality.files import whole
 from focality.models.adapters import Adapter
 from focality.runs.about import About, NewerFormat
 from focality.runs.folder import RunFolder
-from focality.runs.frames import from_parquet
+from focality.runs.frames import from_parquet, to_parquet
 from focality.runs.schedule import Moment
 from focality.runs.tables import samples_table
 
@@ -37,7 +37,7 @@ class Checkpoint:
         content = {
             "about": self.about.model_dump_json(),
             "moment": self.moment._asdict(),
-            "samples": bytes_to_tensor(self.samples.to_parquet(compression="zstd")),
+            "samples": bytes_to_tensor(to_parquet(self.samples)),
             "adapter_config": self.adapter.config,
             "state_dict": self.adapter.weights,
             "optimizer": self.optimizer,

@@ -15,7 +15,6 @@ from focality.files import SCRATCH_PREFIX, whole
 from focality.runs.about import About, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
-from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
 
 
@@ -38,6 +37,9 @@ class RunFolder:
 
     def adapter(self, stage: str) -> Path:
         return self._adapters / stage
+
+    def adapters(self) -> list[Path]:
+        return sorted(self._adapters.glob("[!.]*"))
 
     def exists(self) -> bool:
         return self.about_file.is_file()
@@ -64,25 +66,31 @@ class RunFolder:
     def checkpoint_epochs(self) -> list[int]:
         return _numbers(self._checkpoints, "epoch_", ".ckpt")
 
-    def tables(self, moment: Moment) -> Tables | None:
-        """None if they are missing, damaged, or those of another step."""
+    def tables(self, about: About, step: int) -> Tables | None:
+        """None if they are missing, damaged, or those of another run or step."""
         try:
-            tables = Tables.read(self.measurement(moment.step))
+            tables = Tables.read(self.measurement(step), about.wandb_id)
         except InputError:
             return None
-        return tables if (tables.accuracy["step"] == moment.step).all() else None
+        return tables if (tables.accuracy["step"] == step).all() else None
 
     def history(self) -> History:
-        """Every measurement that was due, up to the latest one in the folder."""
+        """Every measurement that was due, as far as the run has come."""
         try:
             about, samples = self.about(), self.samples()
         except InputError as error:
             if isinstance(error, NewerFormat) or not self.checkpoint_epochs():
                 raise
             raise InputError(f"{error} (train.py with resume={self.path} restores it from a checkpoint)") from error
-        latest = max(self.measured_steps(), default=-1)
-        moments = [moment for moment in about.schedule(samples).moments(about.every_n_steps) if moment.step <= latest]
-        return History(self.path.resolve().name, about, samples, moments, self.tables)
+        schedule, steps = about.schedule(samples), self.measured_steps()
+        if not self.unfinished.exists():  # otherwise the latest epoch that was saved may still be being measured
+            steps += [schedule.epoch_end(epoch).step for epoch in self.checkpoint_epochs() if epoch <= schedule.epochs]
+            steps += [end.step for end in schedule.stage_ends if self.adapter(end.stage).exists()]
+        latest = max(steps, default=-1)
+        moments = [moment for moment in schedule.moments(about.every_n_steps) if moment.step <= latest]
+        return History(
+            self.path.resolve().name, about, samples, moments, lambda moment: self.tables(about, moment.step)
+        )
 
     def write_about(self, about: About) -> None:
         with whole(self.about_file) as scratch:

@@ -13,6 +13,8 @@ from pyarrow import parquet
 
 from focality.errors import blaming
 
+_RUN = b"focality.run"
+
 
 def categorical(values: Sequence[str]) -> pd.Categorical:
     """The categories keep the order in which they first come."""
@@ -42,21 +44,27 @@ def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     )
 
 
-def to_parquet(table: pd.DataFrame) -> bytes:
-    """With checksums, so that damage is found when it is read."""
+def to_parquet(table: pd.DataFrame, run: str | None = None) -> bytes:
+    """With checksums, so that damage is found when it is read, and with the id of the `run` that it belongs to."""
     # Left to itself, Parquet would try to build a dictionary of the measured values too.
     repeated = [name for name, dtype in table.dtypes.items() if name != "value" and dtype != np.object_]
-    return table.to_parquet(index=False, write_page_checksum=True, use_dictionary=repeated)
+    arrow, file = pa.Table.from_pandas(table, preserve_index=False), io.BytesIO()
+    if run:
+        arrow = arrow.replace_schema_metadata(arrow.schema.metadata | {_RUN: run})
+    parquet.write_table(arrow, file, compression="zstd", write_page_checksum=True, use_dictionary=repeated)
+    return file.getvalue()
 
 
-def from_parquet(content: bytes) -> pd.DataFrame:
+def from_parquet(content: bytes, run: str | None = None) -> pd.DataFrame:
     file = parquet.ParquetFile(io.BytesIO(content), page_checksum_verification=True)
     table = file.read()
     if table.num_rows != file.metadata.num_rows:
         raise ValueError("some of its rows are gone")
+    if run and (table.schema.metadata or {}).get(_RUN, run.encode()) != run.encode():
+        raise ValueError("it is from another run")
     return table.to_pandas()
 
 
-def read_table(path: Path) -> pd.DataFrame:
+def read_table(path: Path, run: str | None = None) -> pd.DataFrame:
     with blaming(f"The table {path} is missing, cut off or damaged", OSError, ValueError, KeyError, pa.ArrowException):
-        return from_parquet(path.read_bytes())
+        return from_parquet(path.read_bytes(), run)

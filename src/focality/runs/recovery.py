@@ -41,7 +41,7 @@ class Recovery:
 
 
 def recover_about(folder: RunFolder) -> About:
-    """From run.json, or else from the copy in a checkpoint."""
+    """From run.json, or else from the copy in a checkpoint or a stage's adapter."""
     try:
         return folder.about()
     except NewerFormat:
@@ -64,7 +64,7 @@ def recover_samples(folder: RunFolder) -> pd.DataFrame | None:
 def inspect(folder: RunFolder, about: About, schedule: Schedule) -> Recovery:
     whole = [epoch for epoch in folder.checkpoint_epochs() if _is_usable(folder, about, epoch)]
     damaged = [epoch for epoch in folder.checkpoint_epochs() if epoch not in whole]
-    recovery = Recovery(done=_epochs_done(folder, schedule, whole))
+    recovery = Recovery(done=_epochs_done(folder, about, schedule, whole))
     if recovery.done and recovery.done in whole:
         recovery.checkpoint = Checkpoint.read(folder.checkpoint(recovery.done))
     recovery.notices += [f"{folder.checkpoint(epoch)} is damaged." for epoch in damaged]
@@ -72,15 +72,20 @@ def inspect(folder: RunFolder, about: About, schedule: Schedule) -> Recovery:
     _check_description(recovery, folder)
     _check_measurements(recovery, folder, about, schedule, whole)
     _check_adapters(recovery, folder, schedule, whole)
-    # These go last: were the others still there without them, the run would seem to have lost its checkpoints.
+    # Damaged checkpoints are moved after the measurements. A kill in between then leaves no measured epoch
+    # without its checkpoint file, which `_epochs_done` would refuse.
     recovery.aside += [folder.checkpoint(epoch) for epoch in damaged if epoch > recovery.done or not recovery.done]
     return recovery
 
 
-def _epochs_done(folder: RunFolder, schedule: Schedule, whole: list[int]) -> int:
-    """A run goes back past damaged checkpoints and one missing one. If more are gone, they were probably not copied."""
+def _epochs_done(folder: RunFolder, about: About, schedule: Schedule, whole: list[int]) -> int:
+    """The latest epoch that has a whole checkpoint. The epochs after it are trained again.
+
+    Say that epochs 0 to 5 were measured. If checkpoint 5 is missing, or 4 and 5 are damaged, the run goes back. If 4
+    and 5 are both missing, or there are none at all, they were probably not copied, and the run is refused.
+    """
     last = schedule.epochs
-    if not folder.checkpoint(last).exists() and folder.tables(schedule.epoch_end(last)):
+    if not folder.checkpoint(last).exists() and folder.tables(about, schedule.epoch_end(last).step):
         return last  # a finished run needs no checkpoint
     done, measured = max(whole, default=0), max(folder.measured_steps(), default=0)
     trained = [epoch for epoch in range(done + 1, last + 1) if schedule.epoch_end(epoch).step <= measured]
@@ -110,7 +115,7 @@ def _check_measurements(
     last_step, present = schedule.epoch_end(recovery.done).step, folder.measured_steps()
     has_weights = {*whole, *([] if about.start_from and recovery.done else [0])}
     for moment in schedule.moments(about.every_n_steps):
-        if moment.step > last_step or folder.tables(moment):
+        if moment.step > last_step or folder.tables(about, moment.step):
             continue
         if moment.epoch not in has_weights:
             recovery.notices.append(
@@ -119,7 +124,9 @@ def _check_measurements(
             continue
         recovery.unmeasured.append(moment)
         if moment.step in present:
-            recovery.notices.append(f"{folder.measurement(moment.step)} is damaged, and is measured again.")
+            recovery.notices.append(
+                f"{folder.measurement(moment.step)} is damaged or from another run, and is measured again."
+            )
             recovery.aside.append(folder.measurement(moment.step))
     recovery.aside += [folder.measurement(step) for step in reversed(present) if step > last_step]
 
@@ -131,8 +138,11 @@ def _check_adapters(recovery: Recovery, folder: RunFolder, schedule: Schedule, w
             exported, saved = Checkpoint.read_if_whole(path), Checkpoint.read(folder.checkpoint(int(end.epoch)))
             if exported and exported.adapter.checksum == saved.adapter.checksum:
                 continue
+            recovery.notices.append(f"{path} is missing or differs from its checkpoint, and is written again.")
             recovery.unexported.append(end)
         elif end.epoch <= recovery.done:
+            if not Checkpoint.read_if_whole(path):
+                recovery.notices.append(f"{path} is missing or damaged, and there is no checkpoint to mend it from.")
             continue  # it is all that is left of that epoch
         recovery.aside += [path] if path.exists() else []
 
@@ -146,7 +156,6 @@ def _is_usable(folder: RunFolder, about: About, epoch: int) -> bool:
 
 
 def _whole_checkpoints(folder: RunFolder) -> Iterator[Checkpoint]:
-    """The latest first."""
-    return filter(
-        None, (Checkpoint.read_if_whole(folder.checkpoint(epoch)) for epoch in reversed(folder.checkpoint_epochs()))
-    )
+    """The latest first, and then the stages' adapters."""
+    paths = [*map(folder.checkpoint, reversed(folder.checkpoint_epochs())), *folder.adapters()]
+    return filter(None, map(Checkpoint.read_if_whole, paths))

@@ -32,14 +32,14 @@ class Tables:
         return cls(*(concat([getattr(part, name) for part in parts]) for name in NAMES))
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        return cls(*(read_table(folder / f"{name}.parquet") for name in NAMES))
+    def read(cls, folder: Path, run: str | None = None) -> Self:
+        return cls(*(read_table(folder / f"{name}.parquet", run) for name in NAMES))
 
-    def write(self, folder: Path) -> None:
+    def write(self, folder: Path, run: str | None) -> None:
         with whole(folder) as scratch:
             scratch.mkdir()
             for name in NAMES:
-                (scratch / f"{name}.parquet").write_bytes(to_parquet(getattr(self, name)))
+                (scratch / f"{name}.parquet").write_bytes(to_parquet(getattr(self, name), run))
 
     def at(self, moment: Moment) -> "Tables":
         return Tables(*(labelled(getattr(self, name), **moment._asdict()) for name in NAMES))

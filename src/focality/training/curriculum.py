@@ -9,10 +9,10 @@ import numpy as np
 import torch
 
 from focality.errors import InputError
-from focality.models.team import Team
 from focality.models.tokens import Example, encode_examples
 from focality.models.tree import Pack, padded
 from focality.runs.schedule import Schedule, StageSize
+from focality.team import Team
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import lightning
 import pandas as pd
 import torch
 
-from focality.models.adapters import with_lora
+from focality.measure.model_facts import ModelFacts
+from focality.models.adapters import Adapter, with_lora
 from focality.models.families import require_length
 from focality.models.loading import ModelSource
 from focality.runs.about import About
@@ -18,7 +19,7 @@ from focality.runs.recovery import Recovery
 from focality.runs.schedule import Schedule
 from focality.tasks.sampling import select
 from focality.terminal import console, is_first_process
-from focality.training import origin
+from focality.training.announcement import announce_run
 from focality.training.callbacks.checkpoint import Checkpointer
 from focality.training.callbacks.gaps import GapFiller
 from focality.training.callbacks.guards import StopOnDivergence, StopOnSigterm
@@ -29,49 +30,50 @@ from focality.training.callbacks.report import ReportWriter
 from focality.training.callbacks.step_log import StepLog
 from focality.training.curriculum import Curriculum, Stage
 from focality.training.module import LoraModule
-from focality.training.outline import print_outline
 from focality.training.settings import Settings
 from focality.training.trainer import make_loggers, make_trainer
+
+MODEL_OPTION = "model.name=FOLDER"
 
 
 @dataclass
 class Fit:
-    """One start of a run. Making it plans the work and prints the outline, before any weights are loaded."""
+    """One start of a run. Making it plans the work and announces it, before any weights are loaded."""
 
     settings: Settings
     folder: RunFolder
+    facts: ModelFacts
     source: ModelSource
     about: About
     samples: pd.DataFrame
     recovery: Recovery
-    start: Checkpoint | None  # the starting adapter, until the first epoch is done
+    start_adapter: Adapter | None  # from `lora.start_from`, until the first epoch is done
 
     def __post_init__(self) -> None:
         self._curriculum = self._make_curriculum()
         self._probe = self._make_probe(self._curriculum.schedule)
         cost = self._probe.prepare(self.source.config)
         if is_first_process():
-            print_outline(
+            announce_run(
                 self.settings.trainer, self.folder, self.source, self._curriculum, self._probe, cost, self.recovery
             )
 
-    def load_model(self, trained_on: About | None) -> Any:
-        """With the adapter to train. The base must be the one that `trained_on` records, and is recorded in turn."""
-        source, lora = self.source, self.settings.lora
+    def _load_model(self) -> Any:
+        """With the adapter to train."""
+        source, lora, last = self.source, self.settings.lora, self.recovery.checkpoint
         model = source.load(float32=self.settings.trainer.precision == "32")
-        files = source.location.digests()
-        if trained_on:
-            trained_on.require_base(source.location, files, origin.WAY_OUT)
-        self.about = self.about.model_copy(
-            update={"model": source.name, "revision": source.revision, "model_files": files}
-        )
-        if saved := self.recovery.checkpoint or self.start:
-            return saved.adapter.attach(model, source.revision)
+        if adapter := last.adapter if last else self.start_adapter:
+            return adapter.attach(model, source.revision)
         torch.manual_seed(self.settings.seed)
         return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
 
-    def run(self, model: Any) -> None:
-        settings, folder = self.settings, self.folder
+    def run(self) -> None:
+        settings, folder, source = self.settings, self.folder, self.source
+        model = self._load_model()  # it downloads a hub's model, so only now are all its files there
+        files = self.about.model_files or self.facts.files(source.location)
+        self.about = self.about.model_copy(
+            update={"model": source.name, "revision": source.revision, "model_files": files}
+        )
         module = LoraModule(
             model,
             **settings.optimizer.model_dump(),
@@ -110,9 +112,9 @@ class Fit:
     def _prepare_folder(self) -> None:
         if aside := self.recovery.apply(self.folder, self.about, self.samples):
             console.print(f"What is damaged or will be trained again has been moved to {aside}")
-        if self.start and not self.folder.checkpoint(0).exists():
+        if self.start_adapter and not self.folder.checkpoint(0).exists():
             moment = self._curriculum.schedule.epoch_end(0)
-            Checkpoint(self.start.adapter, self.about, moment, self.samples).write(self.folder.checkpoint(0))
+            Checkpoint(self.start_adapter, self.about, moment, self.samples).write(self.folder.checkpoint(0))
         self.folder.unfinished.mkdir(exist_ok=True)
 
     def _make_curriculum(self) -> Curriculum:
@@ -136,5 +138,5 @@ class Fit:
             trained_facts=set(self.samples["fact"]),
             every_n_steps=self.settings.probe.every_n_steps,
             arithmetic=self.settings.probe.arithmetic,
-            record=FolderRecord(self.folder, schedule),
+            record=FolderRecord(self.folder, self.about, schedule),
         )

@@ -6,18 +6,22 @@ from pathlib import Path
 
 import pandas as pd
 
+from focality.errors import InputError
+from focality.measure.cache import Cache
 from focality.measure.description import describe_model
+from focality.measure.model_facts import ModelFacts
+from focality.measure.provenance import Provenance, run_around
 from focality.models.adapters import require_targets
 from focality.models.loading import ModelSource
 from focality.models.location import ModelLocation
+from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.runs.recovery import Recovery
 from focality.tasks.sampling import Selection
 from focality.terminal import is_first_process
-from focality.training import origin
-from focality.training.fit import Fit
+from focality.training.fit import MODEL_OPTION, Fit
 from focality.training.samples import inherit
-from focality.training.settings import Settings
+from focality.training.settings import LoraSettings, Settings
 from focality.training.trainer import pick_precision
 
 
@@ -25,7 +29,8 @@ def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, 
     source = ModelSource(ModelLocation.find(settings.model.name, settings.model.revision))
     require_targets(source.skeleton, settings.lora.targets or [])
     settings = _resolved(settings, source)
-    start = origin.read_start_from(settings.lora, source)
+    facts = ModelFacts(Cache())
+    start = _read_start_from(settings.lora, source, facts)
     about = describe_model(
         source,
         settings.probe.method,
@@ -37,11 +42,31 @@ def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, 
     )
     samples = inherit(samples, start)
     recovery = Recovery(unmeasured=[about.schedule(samples).epoch_end(0)])
-    fit = Fit(settings, folder, source, about, samples, recovery, start)
+    fit = Fit(settings, folder, facts, source, about, samples, recovery, start.adapter if start else None)
     with folder.locked() if is_first_process() else nullcontext():
         if is_first_process():
             folder.require_vacant(samples)
-        fit.run(fit.load_model(trained_on=start.about if start else None))
+        fit.run()
+
+
+def _read_start_from(lora: LoraSettings, source: ModelSource, facts: ModelFacts) -> Checkpoint | None:
+    """The adapter must be for this base model. The settings are the run's record, so they must be true of it too."""
+    if not lora.start_from:
+        return None
+    start = Checkpoint.read(Path(lora.start_from))
+    run = run_around(facts.adapter(Path(lora.start_from)))
+    if start.about:
+        Provenance(facts, "cpu", MODEL_OPTION).require_base(start.about, source.location, run)
+    if not (start.about and (start.about.model_files or run)):  # only the name is left to go by
+        start.adapter.require_base(source.name)
+    config = start.adapter.config
+    stored = {"rank": config.get("r"), "alpha": config.get("lora_alpha"), "dropout": config.get("lora_dropout")}
+    wrong = [f"lora.{name}={value}" for name, value in stored.items() if getattr(lora, name) != value]
+    if lora.targets and sorted(lora.targets) != sorted(config.get("target_modules") or ()):
+        wrong.append("lora.targets=null")
+    if wrong:
+        raise InputError(f"The adapter in lora.start_from has other settings. Add {' '.join(wrong)}.")
+    return start
 
 
 def _resolved(settings: Settings, source: ModelSource) -> Settings:

@@ -1,15 +1,20 @@
 """From a run folder to the same run, going on."""
 
 from contextlib import nullcontext
+from pathlib import Path
 
-from focality.errors import InputError
+from focality.errors import InputError, blaming
+from focality.measure.cache import Cache
+from focality.measure.model_facts import ModelFacts
+from focality.measure.provenance import Provenance
 from focality.models.loading import ModelSource
+from focality.models.location import ModelLocation
 from focality.runs.about import About, library_versions
+from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
-from focality.runs.recovery import Recovery, inspect, recover_samples
+from focality.runs.recovery import inspect, recover_samples
 from focality.terminal import console, is_first_process
-from focality.training import origin
-from focality.training.fit import Fit
+from focality.training.fit import MODEL_OPTION, Fit
 from focality.training.samples import draw_samples, inherit
 from focality.training.settings import ModelSettings, Settings
 from focality.training.trainer import pick_precision
@@ -19,7 +24,8 @@ def fit_resumed(settings: Settings, folder: RunFolder, about: About, moved_base:
     seen = folder.checkpoint_epochs(), folder.measured_steps()
     samples = recover_samples(folder)
     if samples is None:  # the run was killed before it wrote them
-        samples = inherit(draw_samples(settings, about.selections), origin.start_of(folder, about, Recovery()))
+        original = Checkpoint.read(Path(about.start_from)) if about.start_from else None
+        samples = inherit(draw_samples(settings, about.selections), original)
     schedule = about.schedule(samples)
     recovery = inspect(folder, about, schedule)
     for notice in recovery.notices if is_first_process() else ():
@@ -28,18 +34,25 @@ def fit_resumed(settings: Settings, folder: RunFolder, about: About, moved_base:
         console.print(f"The run {folder.path} is already finished.")
         return
 
-    source = ModelSource(origin.locate_base(about, moved_base))
+    source, facts = ModelSource(_locate_base(about, moved_base)), ModelFacts(Cache())
     pick_precision(settings.trainer, source.config)  # refuses a device that cannot keep the stored precision
+    provenance = Provenance(facts, "cpu", MODEL_OPTION)
+    provenance.require_base(about, source.location, folder)
+    start = None if recovery.done else provenance.start_adapter(about, source.location, folder)
+    start_adapter = Checkpoint.read(start.path).adapter if start else None
+
     note = {"epoch": recovery.done, "trainer": settings.trainer.model_dump(), "versions": library_versions()}
-    start = None if recovery.done else origin.start_of(folder, about, recovery)
-    fit = Fit(
-        settings, folder, source, about.model_copy(update={"resumes": (*about.resumes, note)}), samples, recovery, start
-    )
+    about = about.model_copy(update={"resumes": (*about.resumes, note)})
+    fit = Fit(settings, folder, facts, source, about, samples, recovery, start_adapter)
     with folder.locked() if is_first_process() else nullcontext():
         if is_first_process() and seen != (folder.checkpoint_epochs(), folder.measured_steps()):
             raise InputError(f"Another process has just written the run {folder.path}.")
-        model = fit.load_model(trained_on=about)
-        if not about.knows_by_content(source.location) or (start and not about.start_adapter):
-            moments = [schedule.epoch_end(epoch) for epoch in range(recovery.done + 1)]
-            origin.require_same_numbers(model, source, folder, about, moments)
-        fit.run(model)
+        fit.run()
+
+
+def _locate_base(about: About, moved: ModelSettings | None) -> ModelLocation:
+    """Where the user says that the base model is now, or else where it was."""
+    if moved:
+        return ModelLocation.find(moved.name, moved.revision)
+    with blaming(f"Cannot find the run's base model (if it has moved, add {MODEL_OPTION})", InputError):
+        return ModelLocation.find(about.model, about.revision)

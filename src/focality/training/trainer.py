@@ -11,9 +11,9 @@ from lightning.pytorch.strategies import DDPStrategy
 
 from focality.errors import InputError
 from focality.models.hardware import pick_accelerator
-from focality.models.team import PATIENCE
 from focality.runs.about import About
 from focality.runs.folder import RunFolder
+from focality.team import PATIENCE
 from focality.training.module import LOSS_WINDOW
 from focality.training.settings import Settings, TrainerSettings
 from focality.training.wandb_logger import wandb_logger

@@ -6,10 +6,10 @@ from functools import partial
 import lightning
 
 from focality.models.adapters import Adapter
-from focality.models.team import Team
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.runs.schedule import Moment
+from focality.team import Team
 from focality.training.callbacks.probe import InteractionProbe
 
 

@@ -23,7 +23,11 @@ class Position:
         return self.epochs + self.batches / self.length if self.batches < self.length < math.inf else math.nan
 
     def start(self, trainer: lightning.Trainer) -> None:
-        """A position that a checkpoint restored, or that this trainer left, is kept. Any other is the trainer's."""
+        """A position that a checkpoint restored, or that this trainer left, is kept.
+
+        Any other is read from the trainer. Resumed after 3 batches of its second epoch, that has started 2 epochs, so 1
+        is over.
+        """
         self._note_length(trainer)
         if self.step == trainer.global_step:
             return

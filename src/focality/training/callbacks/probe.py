@@ -17,11 +17,11 @@ from focality.measure.job import Job, Results
 from focality.measure.measurer import Measurer
 from focality.models.families import first_layer_is_blind
 from focality.models.packed import language_model
-from focality.models.team import Team
 from focality.probe.method import ARITHMETICS, Method
 from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
 from focality.tasks.task import Problem
+from focality.team import Team
 from focality.terminal import console, duration
 from focality.training.callbacks.position import Position
 from focality.training.callbacks.records import MemoryRecord, Record
@@ -64,7 +64,7 @@ class InteractionProbe(lightning.Callback):
         self.job = Job(probed if answered is None else list(answered), probed, [self.method], arithmetic)
         self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
         self._measurer: Measurer | None = None
-        self._position = Position()
+        self._position, self._is_fitting = Position(), True
         self._inside_epoch: dict[int, int] = {}  # the batches before each step that was measured in this epoch
         self._number_among_alike = id(self)  # Lightning wants distinct keys before `setup` can count them
 
@@ -85,8 +85,8 @@ class InteractionProbe(lightning.Callback):
 
     @cached_property
     def _job_digest(self) -> str:
-        problems = [(p.source, p.answer, p.task, p.template) for p in (*self.job.answered, *self.job.probed)]
-        return hashlib.sha256(repr((problems, str(self.method))).encode()).hexdigest()[:16]
+        what = self.job.answered, self.job.probed, self.method
+        return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -95,10 +95,13 @@ class InteractionProbe(lightning.Callback):
         } | self._record.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        if not self._is_fitting:  # `trainer.test(ckpt_path="best")` must not take back the later epochs' tables
+            return
         self._position, self._inside_epoch = Position(**state_dict["position"]), state_dict["inside_epoch"]
         self._record.load_state_dict(state_dict)
 
     def setup(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
+        self._is_fitting = stage == "fit"
         probes = [callback for callback in callbacks_of(trainer) if isinstance(callback, InteractionProbe)]
         self._number_among_alike = [probe for probe in probes if probe._job_digest == self._job_digest].index(self)
 
@@ -122,10 +125,13 @@ class InteractionProbe(lightning.Callback):
             self._inside_epoch = {}
         elif has_stepped and self.every_n_steps and position.step % self.every_n_steps == 0:
             self._measure_once(trainer)
+        intervals = [getattr(monitor, "_every_n_train_steps", 0) for monitor in self._monitors(trainer)]
+        if has_stepped and any(interval and position.step % interval == 0 for interval in intervals):
+            self._measure_once(trainer)
 
     def on_validation_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
-        """ModelCheckpoint reads what it monitors after validation, which comes before the end of the epoch."""
-        if trainer.state.fn == "fit" and not trainer.sanity_checking and not self._position.batches:
+        """Monitors also read a key after each validation, which comes before the end of the epoch."""
+        if self._is_fitting and not trainer.sanity_checking and self._monitors(trainer):
             self._measure_once(trainer)
 
     def on_train_epoch_end(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
@@ -133,10 +139,22 @@ class InteractionProbe(lightning.Callback):
 
     def _measure_once(self, trainer: lightning.Trainer) -> None:
         position = self._position
-        if not self._record.has(position.step):
+        moment = self._record.moment(position.epoch, position.step)
+        if not self._record.has(moment):
             if position.batches:
                 self._inside_epoch[position.step] = position.batches
-            self.measure(trainer, self._record.moment(position.epoch, position.step))
+            self.measure(trainer, moment)
+
+    def _monitors(self, trainer: lightning.Trainer) -> list[lightning.Callback]:
+        """The callbacks that watch one of these keys. They must never be given the value of earlier weights."""
+        return [
+            each for each in callbacks_of(trainer) if str(getattr(each, "monitor", "")).startswith(self._key_starts)
+        ]
+
+    @cached_property
+    def _key_starts(self) -> tuple[str, ...]:
+        answered, probed = ({problem.task for problem in part} for part in (self.job.answered, self.job.probed))
+        return *map(accuracy_key, answered), *(focality_key(task, "") for task in probed)
 
     def measure(self, trainer: lightning.Trainer, moment: Moment) -> None:
         """Measure the model as it is now, and record it as that of this moment. Every process must call it."""

@@ -8,12 +8,13 @@ from torch import nn
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.models.adapters import Adapter
-from focality.models.team import Team
+from focality.runs.about import About
 from focality.runs.checkpoint import bytes_to_tensor
 from focality.runs.folder import RunFolder
 from focality.runs.frames import from_parquet, to_parquet
 from focality.runs.schedule import Moment, Schedule
 from focality.runs.tables import NAMES, Tables
+from focality.team import Team
 from focality.training.log_keys import STAGE
 
 
@@ -21,7 +22,7 @@ class Record(ABC):
     """Every process calls each method."""
 
     @abstractmethod
-    def has(self, step: int) -> bool: ...
+    def has(self, moment: Moment) -> bool: ...
 
     @abstractmethod
     def add(self, moment: Moment, tables: Tables) -> None: ...
@@ -56,8 +57,12 @@ class MemoryRecord(Record):
     def __init__(self) -> None:
         self._entries: list[dict[str, Any]] = []
 
-    def has(self, step: int) -> bool:
-        return bool(self._entries) and self._entries[-1]["step"] == step  # another fit may count from 0 again
+    def has(self, moment: Moment) -> bool:
+        """Only the latest entry counts, since another fit may count from 0 again."""
+        if not self._entries or self._entries[-1]["step"] != moment.step:
+            return False
+        # Lightning counts no steps of an optimizer that is used behind its back. Each epoch is still measured.
+        return moment.epoch % 1 != 0 or self._entries[-1]["epoch"] == moment.epoch
 
     def add(self, moment: Moment, tables: Tables) -> None:
         self._entries.append(moment._asdict() | {n: bytes_to_tensor(to_parquet(getattr(tables, n))) for n in NAMES})
@@ -84,16 +89,16 @@ class MemoryRecord(Record):
 class FolderRecord(Record):
     """Only the first process touches the folder."""
 
-    def __init__(self, folder: RunFolder, schedule: Schedule) -> None:
-        self._folder, self._schedule = folder, schedule
+    def __init__(self, folder: RunFolder, about: About, schedule: Schedule) -> None:
+        self._folder, self._run, self._schedule = folder, about.wandb_id, schedule
 
-    def has(self, step: int) -> bool:
-        return Team.everyone().from_first(self._folder.measurement(step).exists)
+    def has(self, moment: Moment) -> bool:
+        return Team.everyone().from_first(self._folder.measurement(moment.step).exists)
 
     def add(self, moment: Moment, tables: Tables) -> None:
         if Team.everyone().rank:
             return
-        tables.write(self._folder.measurement(moment.step))
+        tables.write(self._folder.measurement(moment.step), self._run)
         # A resumed run trains its last epoch again, and then finds that epoch's measurements in the cache.
         if moment.epoch % 1 == 0 and moment.step == self._folder.measured_steps()[-1]:
             for entry in self._folder.unfinished.glob("*.npz"):

@@ -1,12 +1,12 @@
-"""An analysis's jobs, gathered so that it can say how long they will take and load each model once."""
+"""Jobs for saved models, gathered so that their time can be told first and each model is loaded once."""
 
 import gc
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from focality.analysis.lookups import Lookups, SavedAdapter
 from focality.errors import InputError
 from focality.measure.job import Job, Results
+from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.models.location import ModelLocation
 from focality.runs.schedule import Moment
 from focality.terminal import console, duration, is_first_process
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     import torch
 
     from focality.measure.measurer import Measurer
-    from focality.models.team import Team
+    from focality.team import Team
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,34 +31,33 @@ class Weights:
 class JobQueue:
     """Torch is imported only if some job is not in the cache."""
 
-    def __init__(self, lookups: Lookups, accelerator: str, devices: int = 1) -> None:
-        self._lookups, self._accelerator, self._devices = lookups, accelerator, devices
+    def __init__(self, facts: ModelFacts, accelerator: str, devices: int = 1) -> None:
+        self._facts, self._accelerator, self._devices = facts, accelerator, devices
         self._jobs: list[tuple[Weights, str, Results]] = []
         self._measurer: tuple[ModelLocation, Measurer] | None = None
 
     def add(self, weights: Weights, job: Job) -> Results:
         """The results are complete once `work` has returned."""
-        fingerprint = self._lookups.fingerprint(weights.base) + (weights.adapter.fingerprint if weights.adapter else "")
-        results = job.recall(fingerprint, self._lookups.cache)
+        fingerprint = self._facts.fingerprint(weights.base) + (weights.adapter.fingerprint if weights.adapter else "")
+        results = job.recall(fingerprint, self._facts.cache)
         self._jobs.append((weights, fingerprint, results))
         return results
 
     def work(self, *, announce: bool = True) -> bool:
         """Do whatever is not in the cache. True on the process that goes on to write the report."""
         missing = [i for i, (_, _, results) in enumerate(self._jobs) if results.remaining().items]
-        # The first process starts the others only if there is work, and they must join it whatever they find.
-        if not missing and (self._devices == 1 or is_first_process()):
+        if not missing and self._devices == 1:  # several processes must meet, since each may have seen another cache
             return True
         from focality.models.hardware import pick_accelerator
 
         accelerator = pick_accelerator(self._accelerator, self._devices)
-        if announce and is_first_process():
+        if announce and missing and is_first_process():
             self._announce(missing, accelerator)
         device, team = self._launch(accelerator)
         for weights, jobs in self._by_weights(team.from_first(lambda: missing)).items():
             model = self._load(weights).to(device)
             for fingerprint, results in jobs:
-                measurer, cache = self._measurer_for(weights.base), self._lookups.cache
+                measurer, cache = self._measurer_for(weights.base), self._facts.cache
                 results.found.update(measurer.measure(model, results.job, fingerprint, cache, team, weights.name).found)
             del model
             gc.collect()  # one model in memory at a time
@@ -75,14 +74,14 @@ class JobQueue:
         from focality.measure.measurer import Measurer
 
         if self._measurer is None or self._measurer[0] != base:
-            source = self._lookups.source(base)
+            source = self._facts.source(base)
             self._measurer = base, Measurer(source.config, source.tokenizer)
         return self._measurer[1]
 
     def _load(self, weights: Weights) -> Any:
         from focality.runs.checkpoint import Checkpoint
 
-        model = self._lookups.source(weights.base).load()
+        model = self._facts.source(weights.base).load()
         if not weights.adapter:
             return model
         adapter = Checkpoint.read(weights.adapter.path).adapter
@@ -93,7 +92,7 @@ class JobQueue:
     def _launch(self, accelerator: str) -> tuple["torch.device", "Team"]:
         import torch
 
-        from focality.models.team import PATIENCE, Team
+        from focality.team import PATIENCE, Team
 
         if self._devices == 1:
             return torch.device(accelerator), Team()
@@ -108,7 +107,7 @@ class JobQueue:
         total = 0.0
         for weights, jobs in self._by_weights(missing).items():
             costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
-            skeleton = self._lookups.source(weights.base).skeleton
+            skeleton = self._facts.source(weights.base).skeleton
             seconds = sum(cost.seconds(skeleton, accelerator, self._devices) for cost in costs)
             console.print(
                 f"{weights.name}: {sum(cost.nodes for cost in costs):,} nodes to run, about {duration(seconds)}"

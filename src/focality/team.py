@@ -9,7 +9,7 @@ from typing import Self, TypeVar
 
 from torch import distributed
 
-from focality.models.journal import Arrays, Journal
+from focality.journal import Arrays, Journal
 
 T = TypeVar("T")
 PATIENCE = timedelta(hours=6)  # for each other: the first may be loading, checking or drawing for a long time

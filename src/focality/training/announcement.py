@@ -13,7 +13,7 @@ from focality.training.settings import TrainerSettings
 VERY_LONG = 2 * 3600  # seconds
 
 
-def print_outline(
+def announce_run(
     settings: TrainerSettings,
     folder: RunFolder,
     source: ModelSource,

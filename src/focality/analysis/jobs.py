@@ -1,18 +1,18 @@
-"""What an analysis can ask of a target. Each question queues its jobs, and gives a function that reads the answer."""
+"""The jobs of an analysis. Each method queues some, and gives a function that reads their results later."""
 
 import json
 from collections.abc import Callable, Sequence
 
 import pandas as pd
 
-from focality.analysis.job_queue import JobQueue
-from focality.analysis.lookups import Lookups
 from focality.analysis.request import Request, other_methods
 from focality.analysis.targets import Target
 from focality.errors import InputError
 from focality.games.focality import TYPES
 from focality.games.interactions import Interactions
 from focality.measure.job import Job, Study
+from focality.measure.job_queue import JobQueue
+from focality.measure.model_facts import ModelFacts
 from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.report.prompt_figures import PromptStudy
 from focality.runs.about import About
@@ -23,10 +23,10 @@ from focality.tasks.words import Prompt
 _FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings")
 
 
-class Questions:
-    def __init__(self, request: Request, lookups: Lookups) -> None:
-        self._request, self._lookups = request, lookups
-        self.queue = JobQueue(lookups, request.accelerator, request.devices)
+class Jobs:
+    def __init__(self, request: Request, facts: ModelFacts) -> None:
+        self._request, self._facts = request, facts
+        self.queue = JobQueue(facts, request.accelerator, request.devices)
 
     def history(
         self, target: Target, answered: Sequence[Problem], probed: Sequence[Problem], methods: Sequence[Method]
@@ -90,10 +90,10 @@ class Questions:
 
     def sensitivity_methods(self, targets: Sequence[Target], base: Method) -> list[Method]:
         """The word-like mask " _" is tried only if it is one token for every model."""
-        underscore = all(self._lookups.is_one_token(target.weights[0].base, " _") for target in targets)
+        underscore = all(self._facts.is_one_token(target.weights[0].base, " _") for target in targets)
         return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore])
 
     def _about(self, target: Target, method: Method) -> About:
         fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}
         fields["untuned"] = not any(weights.adapter for weights in target.weights)
-        return self._lookups.about(target.weights[0].base, method).model_copy(update=fields)
+        return self._facts.about(target.weights[0].base, method).model_copy(update=fields)

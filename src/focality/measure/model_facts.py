@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from focality.errors import InputError
+from focality.journal import Arrays
 from focality.measure.cache import Cache
-from focality.models.journal import Arrays
 from focality.models.location import ModelLocation
 from focality.probe.method import Method
 from focality.runs.about import About
@@ -45,12 +45,17 @@ def source_of(base: ModelLocation, fingerprint: str) -> "ModelSource":
     return ModelSource(base)
 
 
-class Lookups:
+class ModelFacts:
+    """For one command, during which the files are taken not to change."""
+
     def __init__(self, cache: Cache) -> None:
         self.cache = cache
+        self._files: dict[ModelLocation, dict[str, str]] = {}
 
     def files(self, base: ModelLocation) -> dict[str, str]:
-        return base.digests(self.cache.sha256)
+        if base not in self._files:
+            self._files[base] = base.digests(self.cache.sha256)
+        return self._files[base]
 
     def fingerprint(self, base: ModelLocation) -> str:
         """Changes whenever the model does. A hub's commit says so without a download."""
@@ -80,22 +85,22 @@ class Lookups:
             raise InputError(f"There is no checkpoint or adapter {path}.")
         files = [file for name in _ADAPTER_FILES for file in sorted(path.glob(name))] if path.is_dir() else [path]
         found = self.cache.remember(lambda: _read_adapter(path), "adapter", [self.cache.sha256(file) for file in files])
-        facts = json.loads(found["facts"].item())
-        about = About.parse(facts["about"], path) if facts["about"] else None
-        base, revision = (about.model, about.revision) if about else (facts["base"], facts["revision"])
+        fields = json.loads(found["fields"].item())
+        about = About.parse(fields["about"], path) if fields["about"] else None
+        base, revision = (about.model, about.revision) if about else (fields["base"], fields["revision"])
         samples = from_parquet(found["samples"].tobytes())
-        return SavedAdapter(path, facts["fingerprint"], base, revision, about, Moment(*facts["moment"]), samples)
+        return SavedAdapter(path, fields["fingerprint"], base, revision, about, Moment(*fields["moment"]), samples)
 
 
 def _read_adapter(path: Path) -> Arrays:
     from focality.runs.checkpoint import Checkpoint
 
     saved = Checkpoint.read(path)
-    facts = {
+    fields = {
         "fingerprint": saved.adapter.fingerprint,
         "base": saved.adapter.base,
         "revision": saved.adapter.config.get("revision"),
         "about": saved.about.model_dump_json() if saved.about else None,
         "moment": saved.moment,
     }
-    return {"facts": np.array(json.dumps(facts)), "samples": np.frombuffer(to_parquet(saved.samples), np.uint8)}
+    return {"fields": np.array(json.dumps(fields)), "samples": np.frombuffer(to_parquet(saved.samples), np.uint8)}
