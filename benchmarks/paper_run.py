@@ -12,7 +12,8 @@ from focality import Interactions, Method, load_task
 from focality.runs.about import About, StageSpan
 from focality.runs.folder import RunFolder
 from focality.runs.schedule import Moment
-from focality.runs.tables import Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.tasks.answers import Continuation
 from focality.tasks.sampling import Sampler
 
 LAYERS = 24
@@ -49,7 +50,7 @@ class PaperRun:
 
     def tables(self) -> Tables:
         """From the scores, as a measurement makes them."""
-        probed = self.problems, [game.profile() for game in self.games], Method()
+        probed = self.problems, [ProbedPrompt(game.profile(), " ".join(game.words)) for game in self.games], Method()
         return Tables(self._answers(), focality_table(*probed), controls_table(*probed))
 
     def fill(self, moments: Sequence[Moment]) -> None:
@@ -61,5 +62,5 @@ class PaperRun:
             tables.at(moment).write(self.folder.measurement(moment.step), self.about.wandb_id)
 
     def _answers(self) -> pd.DataFrame:
-        written = [f" {problem.answer + self._rng.integers(2)}" for problem in self.problems]
+        written = [Continuation(p.text, f" {p.answer + self._rng.integers(2)}") for p in self.problems]
         return accuracy_table(self.problems, written, self._facts)

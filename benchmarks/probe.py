@@ -9,11 +9,12 @@ import shapiq
 import torch
 
 from benchmarks import reference, work
+from benchmarks.reference import encode_prompts
 from focality import Interactions, Probe, Problem
 from focality.models.families import family_of
 from focality.models.hardware import matmul_rate, seconds
 from focality.models.kernels import full_precision
-from focality.models.tokens import Encoded, encode_prompts, mask_token
+from focality.models.tokens import Encoded, mask_token
 
 SAMPLE_TOKENS = {"cpu": 20_000, "cuda": 500_000}
 BATCH_SIZES = {"cpu": (32, 64, 128, 256), "cuda": (256, 1024, 2048)}

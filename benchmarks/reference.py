@@ -10,7 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from focality.models.tokens import Encoded
+from focality import Prompt
+from focality.models.tokens import Encoded, encode_probed
+from focality.tasks.problem import Problem, as_problems
 
 BLOCKS = {"opt": "decoder.layers", "gptj": "h", "gpt2": "h"}  # else "layers"
 ATTENTION = {"opt": "self_attn", "gptj": "attn", "gpt2": "attn", "gpt_neox": "attention"}  # else "self_attn"
@@ -39,6 +41,10 @@ def features(model: Any, inputs: Tensor, tap: str = "mlp_input", position: int =
     for hook in hooks:
         hook.remove()
     return torch.stack(found, 1)
+
+
+def encode_prompts(tokenizer: Any, prompts: Sequence[str | Prompt | Problem]) -> list[Encoded]:
+    return encode_probed(tokenizer, as_problems(prompts))
 
 
 def kept_tokens(prompt: Encoded) -> Tensor:

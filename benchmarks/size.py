@@ -13,13 +13,13 @@ import numpy as np
 import torch
 from transformers import AutoModelForCausalLM, GPT2Config
 
-from benchmarks import reference, work
+from benchmarks import generation, reference, work
 from benchmarks.paper_run import PaperRun
+from benchmarks.reference import encode_prompts
 from benchmarks.resources import cost
 from focality import Probe
-from focality.models.decoding import greedy_answers
 from focality.models.hardware import seconds
-from focality.models.tokens import encode_prompts, mask_token
+from focality.models.tokens import mask_token
 from focality.training.callbacks.report import ReportWriter
 from focality.training.wandb_logger import WandbLogger
 
@@ -124,10 +124,10 @@ def fixed_prefix() -> dict[str, str]:
         )
         texts = [prefix.removeprefix("[[").replace("|fixed]]", "") + text for text in _filled(TWELVE, 200)]
         figures[f"accuracy on 200 of them, {name}"] = (
-            f"{seconds(lambda t=texts: greedy_answers(model, tokenizer, t)):.1f} s"
+            f"{seconds(lambda t=texts: generation.ours(model, tokenizer, t)):.1f} s"
         )
 
-    [first, *_] = encode_prompts(tokenizer, probe.plan(prompts).prompts)
+    [first, *_] = encode_prompts(tokenizer, prompts)
     subsets = [0, 5, 1234, 4095]
     rows = reference.all_rows(first, mask_token(tokenizer, None))[subsets]
     error = np.abs(reference.score(reference.features(model, rows)) - games[0].scores[:, subsets]).max()

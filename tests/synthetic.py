@@ -3,14 +3,15 @@
 import numpy as np
 
 from focality import Interactions, Method, Problem
-from focality.games.focality import TYPES, set_types
+from focality.games.roles import TYPES, set_types
 from focality.games.transforms import subset_sums
 from focality.runs.about import About, StageSpan
 from focality.runs.history import History
 from focality.runs.run import Run
 from focality.runs.schedule import Moment
-from focality.runs.tables import Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table, samples_table
 from focality.stats.curves import Curves
+from focality.tasks.answers import Continuation
 
 STAGES = tuple(
     StageSpan(name=name, mix={task: 1}, start=i, end=i + 1)
@@ -53,8 +54,10 @@ def synthetic_run(
                 effects[:, set_types(roles[problem.template]) == TYPES.index(boosted)] *= boost
             games.append(Interactions(tuple("abcdef"), roles[problem.template], subset_sums(effects)))
         chance = {"one": accuracy, "two": (second or accuracies)[epoch]}
-        answers = accuracy_table(problems, [f" {int(rng.random() < chance[p.task])}" for p in problems])
-        probed = problems, [game.profile() for game in games], Method()
+        answers = accuracy_table(
+            problems, [Continuation(p.text, f" {int(rng.random() < chance[p.task])}") for p in problems]
+        )
+        probed = problems, [ProbedPrompt(game.profile()) for game in games], Method()
         parts.append(Tables(answers, focality_table(*probed), controls_table(*probed)).at(Moment("one", epoch, epoch)))
     about = About(
         model="synthetic",

@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from focality import InputError, Interactions
-from focality.games.focality import ROLES, TYPES, in_band, shuffled_roles
+from focality.games.focality import in_band, shuffled_roles
 from focality.games.interactions import members
+from focality.games.roles import TYPES
 from focality.games.transforms import mobius, sums_within
+
+ROLES = ("context", "operand", "operator")
 
 
 @st.composite
@@ -176,3 +179,21 @@ def test_top_sets_tell_repeated_words_apart():
     ]
     with pytest.raises(InputError, match="no layer 0"):
         game.top(layer=0)
+
+
+@given(games(), st.data())
+def test_with_own_roles_a_type_is_the_roles_that_a_set_touches(v, data):
+    others = data.draw(st.tuples(*[st.sampled_from(["context", "b", "c", "operand"])] * (players(v) - 1)))
+    game = interactions(v, ("a", *others))
+    strength = np.abs(game.effects[0])
+
+    def by_definition(roles):
+        names = ["_".join(sorted({roles[i] for i in members(s)} - {"context"})) for s in range(len(v))]
+        means = {name: strength[np.array(names) == name].mean() / strength.mean() for name in names}
+        means["context_free"] = means.pop("") if "context" in roles else np.nan
+        return [means[name] for name in game.types]
+
+    assert len(game.types) == 2 ** len(set(game.roles) - {"context"})
+    np.testing.assert_allclose([r[0] for r in game.focality_by_type().values()], by_definition(game.roles))
+    shuffled = [by_definition(roles.tolist()) for roles in shuffled_roles(game.roles)]
+    np.testing.assert_allclose(game.strengths.shuffled()[0].T, shuffled, atol=1e-9)

@@ -4,8 +4,8 @@ import lightning
 import pytest
 import torch
 
+from benchmarks.generation import ours
 from focality import LoraModule, Probe, load_task
-from focality.models.decoding import greedy_answers
 from focality.tasks.sampling import held_out
 from focality.training.curriculum import Curriculum
 from tests import tiny
@@ -29,7 +29,7 @@ def test_the_probe_meets_its_bound_under_autocast_and_tf32(family, dtype, arithm
 
 def test_answers_equal_the_cpus():
     model, texts = tiny.model("llama"), [problem.text for problem in held_out(load_task("one"), 1)]
-    assert greedy_answers(model, tiny.tokenizer(), texts) == greedy_answers(model.cuda(), tiny.tokenizer(), texts)
+    assert ours(model, tiny.tokenizer(), texts) == ours(model.cuda(), tiny.tokenizer(), texts)
 
 
 @pytest.mark.parametrize(("dtype", "precision"), [(torch.float16, "16-mixed"), (torch.bfloat16, "bf16-mixed")])

@@ -12,7 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from benchmarks.generation import generate
+from benchmarks.generation import generate, ours
 from focality import InputError, Method, Probe, Problem, Prompt
 from focality.measure import cache
 from focality.measure.cache import Cache
@@ -120,7 +120,7 @@ def test_fixed_text_is_run_once_and_changes_no_result(family, monkeypatch, nodes
     nodes_run.clear()
     monkeypatch.setattr(decoding, "MEMORY_BYTES", 1)
     texts = [Prompt.parse(f"{STEM}What is {a} plus 2? Answer is").text for a in range(40)]
-    assert decoding.greedy_answers(model, tokenizer, texts) == generate(model, tokenizer, texts, 16)
+    assert ours(model, tokenizer, texts) == generate(model, tokenizer, texts, 16)
     assert nodes_run.count(32) == 1 or nodes_run.count(64) == 1
 
 

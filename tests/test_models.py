@@ -5,7 +5,7 @@ import torch
 import yaml
 from huggingface_hub.errors import GatedRepoError
 
-from benchmarks.generation import generate
+from benchmarks.generation import generate, ours
 from focality import InputError, load_task
 from focality.models import decoding
 from focality.models.adapters import Adapter
@@ -31,7 +31,7 @@ def test_greedy_answers_equal_generates(family, monkeypatch):
     endings = set()
     digits = tokenizer.convert_tokens_to_ids(list("0123456789"))
     for tilt[tokenizer.eos_token_id], tilt[digits] in (0, 0), (0, 2), (4, 0):
-        answers = decoding.greedy_answers(model, tokenizer, texts)
+        answers = ours(model, tokenizer, texts)
         assert answers == generate(model, tokenizer, texts, 16)
         for answer in answers:
             length = len(tokenizer.encode(answer, add_special_tokens=False))

@@ -10,10 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks import reference
+from benchmarks.reference import encode_prompts
 from focality import InputError, Interactions, Method, Probe, Prompt
 from focality.models import kernels, tree
 from focality.models.packed import PackedModel
-from focality.models.tokens import encode_prompts, mask_token
+from focality.models.tokens import mask_token
 from focality.probe.method import TAPS
 from tests import tiny
 

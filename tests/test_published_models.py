@@ -3,10 +3,12 @@
 from functools import cache
 
 import pytest
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from focality import Probe, Prompt
-from focality.models.tokens import encode_prompts
+from benchmarks.reference import encode_prompts
+from focality import Probe, Problem, Prompt
+from focality.models.tokens import Cut, encode_examples, encode_probed
 
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
 # At a middle layer: I of all words, R of the four types, and κ of the lowest and the highest order.
@@ -37,3 +39,39 @@ def test_which_word_owns_each_token():
     prompt = Prompt.parse("The sum of 15 and 127 is")
     owners = [encode_prompts(probe(name).tokenizer, [prompt])[0].owners for name in (GPT2, SMOL)]
     assert owners == [[0, 1, 2, 3, 4, 5, 6], [0, 1, 2, 3, 3, 3, 4, 5, 5, 5, 5, 6, -1]]
+
+
+@pytest.mark.parametrize(
+    ("name", "problem", "read", "target"),
+    [
+        (SMOL, Problem("8+3=", 11), "8+3=", "1"),
+        (SMOL, Problem("8+3="), "8+3=", None),
+        (SMOL, Problem("8 + 3 =", 11), "8 + 3 = ", "1"),
+        (SMOL, Problem("8+3=", " 11"), "8+3= ", "1"),
+        (SMOL, Problem("3 - 8 =", -5), "3 - 8 =", " -"),
+        (SMOL, Problem("8 + 3 =", 11, contrast=-5), "8 + 3 =", " "),
+        (SMOL, Problem("8 + 3 =", 11, contrast=12), "8 + 3 = 1", "1"),
+        (SMOL, Problem("The capital of France is", "Paris"), "The capital of France is", " Paris"),
+        (SMOL, Problem("The capital of France is"), "The capital of France is", None),
+        (GPT2, Problem("3-8=", -5), "3-8=", "-"),  # joined, `=-` would be one token
+        (GPT2, Problem("3-8=", 5, contrast=-5), "3-8=", "5"),
+        (GPT2, Problem("Sum of 3 and 8:\n", 11), "Sum of 3 and 8:\n", "11"),
+    ],
+)
+def test_where_real_tokenizers_are_cut(name, problem, read, target):
+    tokenizer = probe(name).tokenizer
+    [probed] = encode_probed(tokenizer, [problem], Cut(at_contrast=True))
+    assert probed.ids == tokenizer.encode(read)
+    assert target == (None if probed.target is None else tokenizer.decode(probed.target))
+    [example] = encode_examples(tokenizer, [problem])
+    assert example.prompt == tokenizer.encode(problem.text)
+    assert (example.prompt + example.answer)[: len(probed.ids)] == probed.ids
+
+
+def test_a_fact_is_explained_by_its_own_token():
+    prompt = "The [[capital|relation]] of [[France|subject]] is"
+    model, tokenizer = probe(SMOL).model, probe(SMOL).tokenizer
+    [game] = Probe(model, tokenizer, score="answer_log_odds")([Problem(prompt, "Paris")])
+    assert (game.target, game.shapley_values()[-1, 3]) == (" Paris", pytest.approx(2.69, abs=0.01))
+    [game] = Probe(model, tokenizer, score="log_odds")([prompt])
+    assert game.target == tokenizer.decode(model(torch.tensor([game.token_ids])).logits[0, -1].argmax()) == " the"

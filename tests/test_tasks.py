@@ -12,8 +12,11 @@ from pydantic import ValidationError
 
 from focality import InputError, load_task
 from focality.tasks.formula import Formula
-from focality.tasks.sampling import Pool, Sampler, held_out
-from focality.tasks.task import SHIPPED, Task
+from focality.tasks.pools import Limits, TemplatePool
+from focality.tasks.sampling import DataSettings, Sampler, Selection, held_out
+from focality.tasks.shots import FormatSettings
+from focality.tasks.task import Task
+from focality.tasks.task_files import SHIPPED
 
 ONE, TWO = load_task("one"), load_task("two")
 VALID_IN_1_TO_9 = [81] * 6 + [36] * 6 + [81] * 6 + [23] * 6
@@ -28,7 +31,9 @@ formulas = st.recursive(
 
 
 def test_the_53_templates_have_the_known_numbers_of_problems():
-    assert [len(Pool(task, t, [0], 9)) for task in (ONE, TWO) for t in task.templates] == VALID_IN_1_TO_9
+    assert [
+        len(TemplatePool(task, t, [0], Limits(1, 9))) for task in (ONE, TWO) for t in task.templates
+    ] == VALID_IN_1_TO_9
 
 
 def test_the_papers_held_out_sets():
@@ -43,14 +48,15 @@ def test_the_papers_held_out_sets():
 @given(formulas, st.sampled_from([4, 10**9]))
 def test_formulas_equal_pythons_fractions(text, largest):
     formula = Formula(f"a*{text}")
-    rows = list(product([1, 2, largest], repeat=len(formula.operands)))
-    for row, result in zip(rows, formula.whole_results(np.array(rows)), strict=True):
+    rows = list(product([0, 1, 2, largest], repeat=len(formula.operands)))
+    for row, result, is_whole in zip(rows, *formula.whole_results(np.array(rows)), strict=True):
         try:
             names = dict(zip(formula.operands, map(Fraction, row), strict=True))
             exact = eval(f"a*{text}".replace("2", "two"), names | {"two": Fraction(2)})
         except ZeroDivisionError:
-            exact = Fraction(0)
-        assert result == (exact if exact > 0 and exact.denominator == 1 else 0)
+            exact = Fraction(1, 2)
+        assert is_whole == (exact.denominator == 1)
+        assert not is_whole or result == exact
 
 
 @pytest.mark.parametrize(
@@ -69,7 +75,7 @@ def test_a_formula_is_only_arithmetic(text):
 def test_any_template_gives_problems_or_a_message(formula, text):
     with suppress(ValidationError):
         task = Task(name="t", templates=[{"name": "t", "formula": formula, "text": text}])
-        assert all(p.answer > 0 and "{" not in p.text for p in Pool(task, task.templates[0], [0], 3))
+        assert all(p.answer > 0 and "{" not in p.text for p in TemplatePool(task, task.templates[0], [0], Limits(1, 3)))
 
 
 def test_facts_are_the_same_up_to_reorderings_that_keep_the_function():
@@ -95,27 +101,29 @@ def test_the_default_samples(task, count):
 
 
 def test_a_template_that_runs_out_gives_all_it_has():
-    sample = Sampler(held_out(ONE, 5), max_operand=9)
+    sample = Sampler(held_out(ONE, 5), data=DataSettings(max_operand=9))
     counts = Counter(p.template for p in sample(ONE, 1100))
     assert (counts["div_1"], counts["sub_1"], {counts["add_1"], counts["mul_6"]}) == (18, 31, {67, 68})
-    with pytest.raises(InputError, match="only 1,206 exist"):
+    with pytest.raises(InputError, match="only 1,206 were found"):
         sample(ONE, 1207)
 
 
 def test_whole_facts_can_be_held_out():
     kept_out = held_out(ONE, 5)
     facts = {p.fact for p in kept_out}
-    assert facts & {p.fact for p in Sampler(kept_out, max_operand=9)(ONE, 200)}
-    assert not facts & {p.fact for p in Sampler(kept_out, max_operand=9, hold_out_facts=True)(ONE, 200)}
+    assert facts & {p.fact for p in Sampler(kept_out, data=DataSettings(max_operand=9))(ONE, 200)}
+    assert not facts & {
+        p.fact for p in Sampler(kept_out, data=DataSettings(max_operand=9, hold_out_facts=True))(ONE, 200)
+    }
     with pytest.raises(InputError, match="besides the held-out facts"):
-        Sampler(kept_out, max_operand=9, hold_out_facts=True)(ONE, 1100)
+        Sampler(kept_out, data=DataSettings(max_operand=9, hold_out_facts=True))(ONE, 1100)
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.yaml")), ids=lambda path: path.stem)
 def test_shipped_tasks_can_be_probed(path):
     for problem in held_out(load_task(path), 5):
         assert len(problem.prompt.words) <= 16
-        assert set(problem.prompt.roles) == {"operand", "operator", "context"}
+        assert set(problem.prompt.roles) >= {"operand", "operator"}
 
 
 def test_a_task_in_another_language(tmp_path):
@@ -143,6 +151,9 @@ def test_a_task_in_another_language(tmp_path):
             "templates: [{name: t, formula: a, text: '{a}'}, {name: u, formula: b, text: '{b}'}]",
             "2 templates have the text",
         ),
+        ("held_out_operands: [9, 1]\ntemplates: [{name: t, formula: a, text: '{a}'}]", "a range is"),
+        ("operator_words: [a]", "either a list of `templates` or a `table`"),
+        ("table: gone.csv", "Cannot read .*gone.csv"),
         ("templates: !!python/object/apply:os.mkdir [MADE]", "not a valid task"),
     ],
 )
@@ -151,3 +162,53 @@ def test_bad_task_files(tmp_path, content, cause):
     with pytest.raises(InputError, match=cause):
         load_task(tmp_path / "task.yaml")
     assert not (tmp_path / "made").exists()
+
+
+def operands_of(problems):
+    return {int(word) for problem in problems for word in problem.prompt.words if word.isdigit()}
+
+
+def test_a_task_trains_on_two_digits_and_watches_three():
+    task = load_task("symbols", train_operands=[10, 99], held_out_operands=[100, 999])
+    kept_out = held_out(task, 50)
+    samples = Sampler(kept_out)(task, 2000)
+    assert {len(str(n)) for n in operands_of(kept_out)} == {3} and operands_of(samples) == set(range(10, 100))
+    assert all(eval(p.text[:-1]) == p.answer > 0 for p in kept_out + samples)
+    assert max(p.answer for p in samples) > 9000
+
+
+@pytest.mark.parametrize(("zero", "negative"), list(product([False, True], repeat=2)))
+def test_zero_and_negative_results(zero, negative):
+    task = load_task("symbols", allow_zero=zero, allow_negative=negative)
+    found = {p.text for t in task.templates for p in TemplatePool(task, t, [0], Limits(0, 4, 3))}
+    results = {
+        f"{a}{sign}{b}=": eval(f"a{sign}b") for a, sign, b in product(range(5), "+-*/", range(5)) if b or sign != "/"
+    }
+    allowed = {1, 2, 3, *[0] * zero, *[-1, -2, -3] * negative}
+    assert found == {text for text, result in results.items() if result in allowed}
+
+
+def test_the_advice_for_huge_operands_works():
+    with pytest.raises(InputError, match=r"lower data.max_operand \(1,000,000,000\), or raise data.max_result"):
+        Sampler([], data=DataSettings(max_operand=10**9))(ONE.only(["add_1", "sub_1"]), 100)
+    assert len(Sampler([], data=DataSettings(max_operand=10**9, max_result=10**9))(ONE.only(["add_1"]), 100)) == 100
+
+
+@pytest.mark.parametrize("most", [9, 100])
+def test_shots_are_no_held_out_facts_and_differ_in_their_operation(most):
+    selection = Selection(task=load_task("symbols"), held_out=10, probe_prompts=1)
+    [format] = FormatSettings(shots=8).by_task([selection], DataSettings(max_operand=most)).values()
+
+    def fact(problem):
+        a, sign, b = problem.prompt.words
+        return sign, *(sorted([a, b]) if sign in "+*" else [a, b])
+
+    assert Counter(fact(shot)[0] for shot in format.shots) == dict.fromkeys("+-*/", 2)
+    assert not set(map(fact, format.shots)) & set(map(fact, selection.problems()[0]))
+
+
+def test_a_folded_text_loses_its_last_line_break_and_a_literal_one_keeps_it(tmp_path):
+    entry = "- name: {0}\n  formula: a\n  text: {1}\n    Say\n    {{a}}\n"
+    (tmp_path / "t.yaml").write_text("templates:\n" + entry.format("folded", ">") + entry.format("literal", "|"))
+    task = load_task(tmp_path / "t.yaml")
+    assert [task.example(template).text for template in task.templates] == ["Say 1", "Say\n1\n"]

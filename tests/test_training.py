@@ -14,7 +14,7 @@ from focality import LoraModule, load_task
 from focality.models.adapters import Adapter
 from focality.models.packed import PackedModel
 from focality.models.tokens import encode_examples
-from focality.tasks.sampling import Sampler, held_out
+from focality.tasks.sampling import DataSettings, Sampler, held_out
 from focality.training.curriculum import Batch, Curriculum, Stage
 from tests import tiny
 
@@ -27,7 +27,7 @@ QUIET = {
 
 
 def stage(task, count, epochs, batch_size):
-    problems = Sampler([], max_operand=20)(load_task(task), count)
+    problems = Sampler([], data=DataSettings(max_operand=20))(load_task(task), count)
     return Stage(task, [p.text for p in problems], [p.answer for p in problems], epochs, batch_size)
 
 
@@ -70,7 +70,7 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
 
 def batch():
     problems = held_out(load_task("one"), 1)
-    return Batch.of(encode_examples(tiny.tokenizer(), [p.text for p in problems], [p.answer for p in problems]))
+    return Batch.of(encode_examples(tiny.tokenizer(), problems))
 
 
 def test_loras_dropout_is_on_in_training_whatever_the_mode():

@@ -5,9 +5,10 @@ import regex
 from hypothesis import given
 from hypothesis import strategies as st
 
-from focality import InputError, Prompt
-from focality.models.tokens import FIXED, encode_examples, encode_prompts, mask_token
-from focality.tasks.answers import first_number, is_complete, is_correct
+from benchmarks.reference import encode_prompts
+from focality import InputError, Problem, Prompt
+from focality.models.tokens import FIXED, encode_examples, mask_token
+from focality.tasks.answers import Grader, first_number, is_complete
 from tests import tiny
 
 
@@ -25,6 +26,11 @@ from tests import tiny
         ("[[12]] [[345]] or 1 2345 or 0.5 100", "12 345 or 1 2345 or 0.5 100", "nncnncnn"),
         ("1,2 and 1,2345.", "1 2 and 1 2345", "nncnn"),
         (unicodedata.normalize("NFD", "Combien coûte ça divided by 7"), "Combien coûte ça divided by 7", "ccc*cn"),
+        ("3**4 * 2", "3 ** 4 * 2", "n*n*n"),
+        ("<s>[INST] What is 6 times 3? [/INST]", "What is 6 times 3", "ccn*n"),
+        ("<|im_start|>user\n2+5<|im_end|>\n<|im_start|>assistant\n", "2 + 5", "n*n"),
+        ("<|start_header_id|>user<|end_header_id|>\n\nA user<|eot_id|>", "A user", "cc"),
+        ("[[<|im_start|>system\nBe brief.|fixed]] 2 [[[SAY] it|fixed]] or [[[3]]]", "2 or [3]", "ncn"),
         ("कितना है ४", "कितना है ४", "ccn"),
     ],
 )
@@ -32,6 +38,12 @@ def test_words_and_roles(text, words, roles):
     prompt = Prompt.parse(text)
     assert prompt.words == tuple(words.split())
     assert "".join({"context": "c", "operand": "n", "operator": "*"}[role] for role in prompt.roles) == roles
+
+
+def test_listed_operator_words_are_found_in_a_script_without_spaces():
+    prompt = Prompt.parse("苹果加上4个再加3等于 surplus", ["加", "加上", "plus"])
+    assert prompt.words == ("苹果", "加上", "4", "个再", "加", "3", "等于", "surplus")
+    assert [i for i, role in enumerate(prompt.roles) if role == "operator"] == [1, 4]
 
 
 def test_a_number_with_a_space_is_one_operand_once_it_is_marked():
@@ -47,7 +59,9 @@ def test_a_number_with_a_space_is_one_operand_once_it_is_marked():
         ("What is 1\u00a0000 plus 2", r"Write \[\[1 000\]\] if so"),
         ("12 345 678", r"else \[\[12\]\] \[\[345\]\] \[\[678\]\]"),
         ("[[a", "not part of"),
-        ("[[a|verb]]", "Unknown role"),
+        ("[[a|verb?]]", "no name for a role"),
+        ("[[a|low]] [[b|order]]", "the name low_order, which is taken"),
+        ("[[a|p]] [[b|q]] [[c|r]] [[d|s]] 1", r"5 roles \(operand, p, q, r, s\), and the limit is 4"),
         ("[[2 plus]]", "Name its role"),
     ],
 )
@@ -77,7 +91,7 @@ def test_any_text_gives_ordered_players_or_a_message(text):
 )
 def test_the_tokens_of_a_player_spell_its_word_and_no_other_token_holds_one(words, kind):
     prompt, tokenizer = Prompt.parse(" ".join(["The", *words])), tiny.tokenizer(kind)
-    [(ids, owners)] = encode_prompts(tokenizer, [prompt])
+    [(ids, owners, *_)] = encode_prompts(tokenizer, [prompt])
     spelt = {
         owner: tokenizer.decode([i for i, its in zip(ids, owners, strict=True) if its == owner]) for owner in owners
     }
@@ -88,20 +102,20 @@ def test_the_tokens_of_a_player_spell_its_word_and_no_other_token_holds_one(word
 
 def test_llamas_lone_space_belongs_to_the_next_word_and_the_last_one_to_none():
     tokenizer = tiny.tokenizer("llama")
-    [(ids, owners)] = encode_prompts(tokenizer, [Prompt.parse("What is 15 plus 2? Answer is")])
+    [(ids, owners, *_)] = encode_prompts(tokenizer, [Prompt.parse("What is 15 plus 2? Answer is")])
     pieces = ["<s>", "▁What", "▁is", "▁", "1", "5", "▁plus", "▁", "2", "?", "▁Answer", "▁is", "▁"]
     assert tokenizer.convert_ids_to_tokens(ids) == pieces
     assert owners == [-1, 0, 1, 2, 2, 2, 3, 4, 4, -1, 5, 6, -1]
-    [example] = encode_examples(tokenizer, ["What is 15 plus 2? Answer is"], [17])
+    [example] = encode_examples(tokenizer, [Problem("What is 15 plus 2? Answer is", 17)])
     assert (example.prompt, tokenizer.convert_ids_to_tokens(example.answer)) == (ids[:-1], ["▁", "1", "7", "</s>"])
 
 
 def test_opt_has_one_start_token_though_it_is_also_the_mask_and_the_end():
     tokenizer = tiny.tokenizer()
-    [(ids, owners)] = encode_prompts(tokenizer, [Prompt.parse("[[What is|fixed]] [[5 plus 2|operand]]? Answer")])
+    [(ids, owners, *_)] = encode_prompts(tokenizer, [Prompt.parse("[[What is|fixed]] [[5 plus 2|operand]]? Answer")])
     assert (ids[0], ids.count(2), mask_token(tokenizer, None)) == (2, 1, 2)
     assert owners == [-1, -1, -1, 0, 0, 0, -1, 1]
-    assert encode_examples(tokenizer, ["What is"], [5])[0].answer == [tokenizer.convert_tokens_to_ids("Ġ5"), 2]
+    assert encode_examples(tokenizer, [Problem("What is", 5)])[0].answer == [tokenizer.convert_tokens_to_ids("Ġ5"), 2]
 
 
 @pytest.mark.parametrize(
@@ -118,7 +132,7 @@ def test_opt_has_one_start_token_though_it_is_also_the_mask_and_the_end():
     ],
 )
 def test_answers(text, answer, right):
-    assert is_correct(text, answer) == right
+    assert Grader.of(answer).is_correct(text) == right
 
 
 @given(st.text("0123.,' -a", max_size=8), st.text("0123.,' -a", max_size=4))

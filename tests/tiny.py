@@ -1,5 +1,6 @@
 """Tiny random models of the real classes, and tokenizers that behave like OPT's and Llama's."""
 
+import copy
 from functools import cache
 
 import peft
@@ -68,3 +69,17 @@ def save(folder, family="opt", seed=0, dtype=torch.float32):
     model(family, seed).to(dtype).save_pretrained(folder)
     tokenizer("llama" if family == "llama" else "opt").save_pretrained(folder)
     return folder
+
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for turn in messages %}<|im_start|>{{ turn.role }}\n{{ turn.content | trim }}<|im_end|>\n"
+    "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
+)
+
+
+@cache
+def chat_tokenizer():
+    made = copy.deepcopy(tokenizer())
+    made.add_special_tokens({"additional_special_tokens": ["<|im_start|>", "<|im_end|>", "ASK"]})
+    made.chat_template = CHAT_TEMPLATE
+    return made

@@ -9,8 +9,8 @@ if TYPE_CHECKING:
     from focality.probe.method import Method as Method
     from focality.probe.probe import Probe as Probe
     from focality.runs.run import load_run as load_run
-    from focality.tasks.task import Problem as Problem
-    from focality.tasks.task import load_task as load_task
+    from focality.tasks.problem import Problem as Problem
+    from focality.tasks.task_files import load_task as load_task
     from focality.tasks.words import Prompt as Prompt
     from focality.training.callbacks.probe import InteractionProbe as InteractionProbe
     from focality.training.metrics import Accuracy as Accuracy
@@ -27,10 +27,10 @@ _HOMES = {
     "LoraModule": "training.module",
     "Method": "probe.method",
     "Probe": "probe.probe",
-    "Problem": "tasks.task",
+    "Problem": "tasks.problem",
     "Prompt": "tasks.words",
     "load_run": "runs.run",
-    "load_task": "tasks.task",
+    "load_task": "tasks.task_files",
 }
 __all__ = list(_HOMES)
 

@@ -1,8 +1,20 @@
 """Where long work notes its finished pieces, so that it can go on after a kill."""
 
+from typing import Any
+
 import numpy as np
+import orjson
 
 Arrays = dict[str, np.ndarray]
+
+
+def to_array(texts: Any) -> np.ndarray:
+    """Lists and dicts of text, as something that a journal or a cache can hold."""
+    return np.frombuffer(orjson.dumps(texts, default=tuple), np.uint8)
+
+
+def from_array(array: np.ndarray) -> Any:
+    return orjson.loads(array.tobytes())
 
 
 class Journal:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from focality.analysis.chosen_prompts import ChosenPrompts
 from focality.analysis.jobs import Jobs
 from focality.analysis.names import is_run, name_targets
 from focality.analysis.request import Request
@@ -19,14 +20,15 @@ from focality.runs.history import History
 from focality.stats.comparison import require_same_answers
 from focality.stats.curves import Curves
 from focality.stats.findings import sensitivity
-from focality.tasks.task import Problem
-from focality.tasks.words import Prompt
+from focality.tasks.problem import Problem
 from focality.terminal import console
 
 
 def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Report | None:
     """Targets are run folders, checkpoints, PEFT adapters and models. None on all but the first process."""
     request, names = request or Request(), name_targets(targets)
+    if (request.answer or request.contrast) and not request.prompt:
+        raise InputError("--answer and --contrast go with --prompt. A file has them as columns.")
     runs = {target: replace(RunFolder(target).history(), name=name) for target, name in names.items() if is_run(target)}
     stored = {target: _narrowed(run, request) for target, run in runs.items() if request.is_answered_by(run.about)}
     if len(stored) == len(names) and not request.needs_weights:
@@ -53,15 +55,16 @@ def _measure(
     everything = [stored.get(target) or loaded[target] for target in order]
     about = next((target.about for target in everything if target.about), None)  # it gives the request's defaults
     method = request.method(about)
-    prompts = [Prompt.parse(text, request.operator_words(about)) for text in request.prompt]
-    answered, probed = _untrained(request.problems(about), [target.samples for target in everything])
+    chosen = ChosenPrompts(request, about)
+    prompts = chosen.studied()
+    answered, probed = _untrained(chosen.measured(), [target.samples for target in everything])
     if (request.sensitivity or request.noise) and not probed:
         raise InputError("--sensitivity and --noise need prompts to probe. Raise --count.")
     for run in stored.values():
         _require_same_answers(run, answered)
 
     # Each call queues its jobs, and gives a function that reads their results once the work is done.
-    jobs = Jobs(request, facts)
+    jobs = Jobs(request, facts, chosen.format)
     studies = [jobs.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
     methods = jobs.sensitivity_methods(list(loaded.values()), method) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
@@ -98,7 +101,7 @@ def _narrowed(run: History, request: Request) -> History:
     """A stored run on the prompts that the request chooses."""
     if not request.chooses_prompts:
         return run
-    answered, probed = request.problems(run.about)
+    answered, probed = ChosenPrompts(request, run.about).measured()
     _require_same_answers(run, answered)
     narrowed = run.on_prompts({problem.text for problem in answered}, {problem.text for problem in probed})
     latest = narrowed.latest()
@@ -112,5 +115,5 @@ def _narrowed(run: History, request: Request) -> History:
 
 
 def _require_same_answers(run: History, problems: Sequence[Problem]) -> None:
-    asked = pd.DataFrame({"prompt": [p.text for p in problems], "answer": [p.answer for p in problems]})
+    asked = pd.DataFrame({"prompt": [p.text for p in problems], "answer": [p.grader.answer for p in problems]})
     require_same_answers({f"the run {run.name}": run.latest().accuracy, "the tasks that are asked for": asked})

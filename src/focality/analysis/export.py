@@ -16,11 +16,12 @@ from focality.runs.frames import concat, labelled
 from focality.stats.curves import stacked
 
 _CURVES = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
+_SEQUENCE_COLUMNS = ["epoch", "step", "task", "template", "prompt", "roles", "sequence", "explained", "contrast"]
 
 
 def file_names(request: Request, targets: int) -> list[str]:
     """The files that this analysis may write."""
-    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy"]
+    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy", "sequences"]
     tables += (
         ["compared", "differences"] * (targets > 1) + ["noise"] * request.noise + ["sensitivity"] * request.sensitivity
     )
@@ -33,7 +34,7 @@ def write_files(report: Report, out: OutFolder) -> None:
         tables = dict(report.checks)
         if report.targets:
             tables |= dict(_tables(report))
-            tables["accuracy"] = _write_focality(report, scratch / "focality.parquet")
+            tables |= _write_focality(report, scratch / "focality.parquet")
         for name, table in tables.items():
             (scratch / f"{name}.csv").write_bytes(codecs.BOM_UTF8 + csv_bytes(table))
         report.write(scratch / "report.html")
@@ -61,20 +62,21 @@ def _tables(report: Report) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "differences", report.differences
 
 
-def _write_focality(report: Report, path: Path) -> pd.DataFrame:
-    """One measurement at a time, since all of a long run's would fill the memory. Gives their answers."""
+def _write_focality(report: Report, path: Path) -> dict[str, pd.DataFrame]:
+    """One measurement at a time, since all of a long run's would fill the memory. Gives their smaller tables."""
     whole_epochs = all(target.epochs.dtype.kind == "i" for target in report.targets)
     text = pa.dictionary(pa.int32(), pa.string())
     numbers = {"epoch": pa.int64() if whole_epochs else pa.float64(), "step": pa.int64(), "layer": pa.int16()}
     types = numbers | {"value": pa.float64()}
     columns = ["target", *report.targets[0].history.latest().focality.columns]
     schema = pa.schema([(name, types.get(name, text)) for name in columns])
-    answers = []
+    answers, sequences = [], []
     with parquet.ParquetWriter(path, schema, use_dictionary=[name for name in columns if name != "value"]) as writer:
         for target in report.targets:
             for tables in target.history:
                 answers.append(labelled(tables.accuracy, target=target.name))
+                sequences.append(labelled(tables.controls[_SEQUENCE_COLUMNS], target=target.name))
                 for start in range(0, len(tables.focality), 2**20):
                     rows = labelled(tables.focality.iloc[start : start + 2**20], target=target.name)
                     writer.write_table(pa.Table.from_pandas(rows, preserve_index=False).cast(schema))
-    return concat(answers)
+    return {"accuracy": concat(answers), "sequences": concat(sequences)}

@@ -1,6 +1,5 @@
 """The jobs of an analysis. Each method queues some, and gives a function that reads their results later."""
 
-import json
 from collections.abc import Callable, Sequence
 
 import pandas as pd
@@ -8,8 +7,9 @@ import pandas as pd
 from focality.analysis.request import Request, other_methods
 from focality.analysis.targets import Target
 from focality.errors import InputError
-from focality.games.focality import TYPES
 from focality.games.interactions import Interactions
+from focality.games.roles import Typology
+from focality.journal import from_array
 from focality.measure.job import Job, Study
 from focality.measure.job_queue import JobQueue
 from focality.measure.model_facts import ModelFacts
@@ -17,15 +17,15 @@ from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.report.prompt_figures import PromptStudy
 from focality.runs.about import About
 from focality.runs.history import History
-from focality.tasks.task import Problem
-from focality.tasks.words import Prompt
+from focality.tasks.problem import Problem
+from focality.tasks.shots import FormatSettings
 
 _FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings")
 
 
 class Jobs:
-    def __init__(self, request: Request, facts: ModelFacts) -> None:
-        self._request, self._facts = request, facts
+    def __init__(self, request: Request, facts: ModelFacts, format: FormatSettings) -> None:
+        self._request, self._facts, self._format = request, facts, format
         self.queue = JobQueue(facts, request.accelerator, request.devices)
 
     def history(
@@ -43,25 +43,27 @@ class Jobs:
 
         return read
 
-    def study(self, target: Target, prompt: Prompt, method: Method) -> Callable[[], PromptStudy]:
+    def study(self, target: Target, problem: Problem, method: Method) -> Callable[[], PromptStudy]:
         """One prompt close up, with the target's last weights."""
-        weights, about, study = target.weights[-1], self._about(target, method), Study(prompt, method)
+        weights, about, study = target.weights[-1], self._about(target, method), Study(problem, method)
         if (layer := self._request.layer or about.layers) > about.layers:
             raise InputError(f"There is no layer {layer}: under {method.score}, {target.name} has {about.layers}.")
         results = self.queue.add(weights, Job(arithmetic=self._request.arithmetic, studies=[study]))
 
         def read() -> PromptStudy:
             found = results.found[study]
-            texts = json.loads(found["texts"].item())
+            texts = from_array(found["texts"])
+            prompt, sequence = problem.prompt, texts["read"] | {"token_ids": tuple(texts["read"]["token_ids"])}
             return PromptStudy(
                 target=weights.name,
                 text=prompt.text,
                 continuation=texts["continuation"],
-                game=Interactions(prompt.words, prompt.roles, found["scores"]),
+                game=Interactions(prompt.words, prompt.roles, found["scores"], **sequence),
                 layer=layer,
                 first_layer_is_blind=about.first_layer_is_blind,
                 tokens=tuple(texts["tokens"]),
                 by_position=dict(zip(study.masks, found["positions"], strict=True)),
+                method=f"{method}; format {self._format}",
             )
 
         return read
@@ -82,7 +84,7 @@ class Jobs:
             rows = []
             for words, problem in sorted(sample.items()):
                 own = table[table["prompt"] == problem.text]
-                is_type = own["group"].isin(TYPES)
+                is_type = own["group"].isin(Typology.of(problem.prompt.roles).types)
                 rows.append((target.name, words, own["error"][is_type].max(), own["error"][~is_type].max()))
             return pd.DataFrame(rows, columns=["target", "words", "error of R", "error of κ"])
 
@@ -95,5 +97,6 @@ class Jobs:
 
     def _about(self, target: Target, method: Method) -> About:
         fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}
+        fields["prompt_format"] = self._format
         fields["untuned"] = not any(weights.adapter for weights in target.weights)
         return self._facts.about(target.weights[0].base, method).model_copy(update=fields)

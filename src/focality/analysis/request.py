@@ -1,19 +1,17 @@
-"""What the user asks of an analysis, and the prompts and method that follow from it."""
+"""What the user asks of an analysis, and the method and format that follow from it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import platformdirs
-import yaml
+from pydantic import ValidationError
 
-from focality.errors import InputError
-from focality.probe.method import SCORES, TAPS, Method
+from focality.errors import blaming
+from focality.probe.method import FEATURE_SCORES, TAPS, Method
 from focality.runs.about import About
-from focality.tasks.prompt_files import read_prompts
-from focality.tasks.sampling import Selection, matches, require_matches, select
-from focality.tasks.task import SHIPPED, Problem, load_task
-from focality.tasks.words import OPERATOR_WORDS
+from focality.tasks.answers import Answer
+from focality.tasks.shots import FormatSettings
 
 
 @dataclass(frozen=True)
@@ -37,6 +35,16 @@ class Request:
     devices: int = 1
     arithmetic: str = "float32"
     cache: Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # of `prompts`
+    answer: Sequence[Answer] = ()  # one for each of `prompt`
+    contrast: Sequence[Answer] = ()
+    operator_words: Sequence[str] = ()
+    answer_token: int | None = None
+    chat: bool | None = None
+    reply: str | None = None
+    prefix: str | None = None
+    shots: int | None = None
+    digits: bool | None = None
 
     @property
     def chooses_prompts(self) -> bool:
@@ -52,59 +60,26 @@ class Request:
         return Path(self.cache or platformdirs.user_cache_path("focality")).expanduser()
 
     def is_answered_by(self, run: About) -> bool:
-        """A run's tables answer a request unless it asks for another method or for a file of prompts."""
-        return self.method(run) == run.method and not self.prompts
+        """A run's tables answer a request unless it asks for another method, another format or a file."""
+        return self.method(run) == run.method and self.format(run) == run.prompt_format and not self.prompts
 
     def method(self, about: About | None) -> Method:
         stored = about.method if about else Method()
-        tap = self.tap or (Method.tap if stored.tap == "output" else stored.tap)
-        return Method(tap, self.score or stored.score, stored.mask if self.mask is None else self.mask)
+        mask = stored.mask if self.mask is None else self.mask
+        answer_token = stored.answer_token if self.answer_token is None else self.answer_token
+        return Method(self.tap or stored.feature_tap, self.score or stored.score, mask, answer_token)
 
-    def _selections(self, about: About | None) -> list[Selection]:
-        if about and about.selections:
-            known = {selection.task.name: selection for selection in about.selections}
-        else:
-            defaults = yaml.safe_load((SHIPPED.parent / "train.yaml").read_bytes())["tasks"]
-            known = {name: _whole(name, task["held_out"]) for name, task in defaults.items()}
-        chosen = [known.get(task) or _whole(task, 5) for task in dict.fromkeys(self.tasks)] or list(known.values())
-        if len({selection.task.name for selection in chosen}) < len(chosen):
-            raise InputError("Two tasks have the same name.")
-        return chosen
-
-    def operator_words(self, about: About | None) -> tuple[str, ...]:
-        """For prompts that come from no template: the usual ones, and those of the tasks in play."""
-        return (*OPERATOR_WORDS, *(word for s in self._selections(about) for word in s.task.operator_words))
-
-    def problems(self, about: About | None) -> tuple[list[Problem], list[Problem]]:
-        """Those to answer and those to probe."""
-        if self.prompts:
-            if self.templates or self.count is not None or self.accuracy_count:
-                raise InputError("--prompts takes the whole file; it does not go with --templates or a count.")
-            problems = read_prompts(Path(self.prompts).expanduser(), self.operator_words(about))
-            return problems, problems
-        selections = self._selections(about)
-        require_matches(self.templates, [selection.task for selection in selections])
-        return select([narrowed for selection in selections if (narrowed := self._narrowed(selection))])
-
-    def _narrowed(self, selection: Selection) -> Selection | None:
-        task, patterns = selection.task, selection.probe_templates
-        if self.templates:
-            patterns, templates = None, tuple(t for t in task.templates if matches(t.name, self.templates))
-            if not templates:
-                return None
-            task = task.model_copy(update={"templates": templates})
-        answered = self.accuracy_count or self.count or selection.held_out
-        probed = min(selection.probe_prompts, answered) if self.count is None else self.count
-        return Selection(task=task, held_out=max(answered, probed), probe_prompts=probed, probe_templates=patterns)
-
-
-def _whole(task: str, count: int) -> Selection:
-    return Selection(task=load_task(task), held_out=count, probe_prompts=count)
+    def format(self, about: About | None) -> FormatSettings:
+        stored = about.prompt_format.model_dump() if about else {}
+        if self.chat is False:
+            stored.pop("reply", None)
+        given = {name: value for name in FormatSettings.model_fields if (value := getattr(self, name)) is not None}
+        with blaming("Bad format", ValidationError):
+            return FormatSettings.model_validate(stored | given)
 
 
 def other_methods(base: Method, masks: Sequence[str | None]) -> list[Method]:
-    """`base`, every tap and score with its mask, and both feature scores with each other mask."""
-    tap = Method.tap if base.tap == "output" else base.tap
-    methods = [base, *(Method(t, score, base.mask) for score in SCORES for t in TAPS)]
-    methods += [Method(tap, score, mask) for mask in masks for score in ("cosine", "projection")]
+    """`base`; every tap and score with its mask, but for the costly lens; both feature scores with each other mask."""
+    methods = [base, *(replace(base, tap=tap, score=score) for score in (*FEATURE_SCORES, "log_odds") for tap in TAPS)]
+    methods += [replace(base, tap=base.feature_tap, score=s, mask=mask) for mask in masks for s in FEATURE_SCORES]
     return list(dict.fromkeys(methods))

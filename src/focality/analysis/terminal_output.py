@@ -1,12 +1,14 @@
 """An analysis on the terminal."""
 
+from itertools import groupby
+
 import pandas as pd
 from rich.box import SIMPLE_HEAD
 from rich.table import Table
 from rich.text import Text
 
-from focality.games.focality import ROLES
-from focality.report.figure import COLOURS
+from focality.games.roles import CONTEXT, CONTEXT_FREE, ORDER_SUMMARIES, SUMMARIES, Typology
+from focality.report.figure import type_colours
 from focality.report.page import Report, cell
 from focality.report.prompt_figures import PromptStudy, layer_name
 from focality.stats.seeds import seed_groups
@@ -16,12 +18,18 @@ _SHORTER = {"operand_operator": "both", "context_free": "neither", "low_order": 
 
 
 def show(report: Report) -> None:
+    for target in report.targets:
+        console.print(f"{target.name}: {target.about.method}; format {target.about.prompt_format}")
+        for task, of_task in groupby(target.readings, lambda reading: reading.task):
+            console.print(f"  Task {task} {next(of_task)}.")
     if report.targets:
-        hidden = ["tap", "score", "mask", "baseline", *["target"] * (len(report.targets) == 1)]
-        title = "Accuracy, and R and κ in the late layers (both: operand_operator; neither: context_free)"
-        _table(title, report.summary.drop(columns=hidden, errors="ignore").rename(columns=_SHORTER))
+        hidden = ["tap", "score", "mask", "format", "baseline", *["target"] * (len(report.targets) == 1)]
+        _summary(report.summary.drop(columns=hidden, errors="ignore"))
     for minus, rows in report.differences.groupby("minus"):
-        shown = rows[rows["measure"].isin(["accuracy", "operand_operator"]) & rows["band"].isin(["", "late"])]
+        shown = rows[
+            ~rows["measure"].isin(["operand", "operator", CONTEXT_FREE, *ORDER_SUMMARIES])
+            & rows["band"].isin(["", "late"])
+        ]
         title = f"Difference from {minus}, paired by prompt, with 95% intervals (R in the late layers)"
         _table(title, shown[["target", "task", "measure", "value", "low", "high"]])
     for caveat in report.caveats:
@@ -46,6 +54,17 @@ def show(report: Report) -> None:
         _study(study)
 
 
+def _summary(table: pd.DataFrame) -> None:
+    """Many types go down the page, where they would not fit across it."""
+    keys = [name for name in ("target", "epoch", "task") if name in table]
+    if set(table.columns) <= {*keys, "accuracy", *SUMMARIES}:
+        title = "Accuracy, and R and κ in the late layers (both: operand_operator; neither: context_free)"
+        _table(title, table.rename(columns=_SHORTER))
+    else:
+        measures = table.set_index(keys).rename_axis(columns="measure").stack().dropna()
+        _table("Accuracy, and R and κ in the late layers", measures.rename("value").reset_index())
+
+
 def _without(findings: pd.DataFrame, targets: list[str]) -> pd.DataFrame:
     return findings[findings["value"].notna() & ~findings["target"].isin(targets)]
 
@@ -57,14 +76,16 @@ def _interval(value: float, low: float, high: float) -> str:
 def _study(study: PromptStudy) -> None:
     where = layer_name(study.game, study.layer)
     console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}.")
-    for role in ROLES:
+    console.print(f"It {study.reading} ({study.method}).")
+    for role in (CONTEXT, *Typology.of(study.game.roles).roles):
         players = [label for label, its in zip(study.game.labels, study.game.roles, strict=True) if its == role]
         console.print(f"  {role}: {' · '.join(players) or 'none'}")
     console.print(f"At {where}:")
-    colours = {label: COLOURS[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
+    by_type, width = type_colours(study.game.types), max(map(len, study.game.types))
+    colours = {label: by_type[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
     for found in study.game.top(layer=study.layer):
         words = Text(" · ").join(Text(word, colours[word]) for word in found.words)
-        console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<16}  ", words or "∅"))
+        console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<{width}}  ", words or "∅"))
 
 
 def _table(title: str, table: pd.DataFrame) -> None:

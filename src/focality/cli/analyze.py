@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from focality.cli.exit_messages import as_command
+from focality.errors import InputError
 
 OUT_OF_MEMORY = "Lower --count, or choose fewer --templates. If it happened in loading, the model is too large."
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -23,14 +24,28 @@ def command(
     out: Annotated[Path | None, _option("Where to write; by default a new folder in outputs/.")] = None,
     prompt: Annotated[list[str] | None, _option("A text to look at closely. Repeat it for several.")] = None,
     layer: Annotated[int | None, _option("The layer for --prompt; by default the last.", min=1)] = None,
-    prompts: Annotated[Path | None, _option("A .txt, .csv or .jsonl file to use instead of the tasks.")] = None,
-    tasks: Annotated[list[str] | None, _option("one, two, three, stories or YAML files, with commas.")] = None,
+    answer: Annotated[list[str] | None, _option("The right answer to each --prompt.")] = None,
+    contrast: Annotated[list[str] | None, _option("A wrong answer to each, for answer_log_odds.")] = None,
+    prompts: Annotated[
+        Path | None, _option("Instead of the tasks: .txt, .csv, .tsv, .json(l), .parquet, .xlsx.")
+    ] = None,
+    columns: Annotated[list[str] | None, _option("The file's columns: prompt=Body+Question,answer=Result.")] = None,
+    operator_words: Annotated[
+        list[str] | None, _option("Further ones for --prompt and --prompts, with commas.")
+    ] = None,
+    tasks: Annotated[list[str] | None, _option("one, two, three, stories, symbols or files, with commas.")] = None,
     templates: Annotated[list[str] | None, _option("Names or patterns, with commas: 'add_1,*_5'.")] = None,
     count: Annotated[int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)] = None,
     accuracy_count: Annotated[int | None, _option("Another number of them for accuracy.", min=1)] = None,
     tap: Annotated[str | None, _option("mlp_input, attention_input or residual.")] = None,
-    score: Annotated[str | None, _option("cosine, projection or log_odds.")] = None,
+    score: Annotated[str | None, _option("cosine, projection, log_odds or answer_log_odds.")] = None,
     mask: Annotated[str | None, _option("mean, zero or a token's text.")] = None,
+    answer_token: Annotated[int | None, _option("Probe before this token of the answer, not the first.", min=1)] = None,
+    chat: Annotated[bool | None, _option("Put each prompt in the model's chat template.")] = None,
+    reply: Annotated[str | None, _option("How a chat's reply is begun: 'The answer is', or '' for a free one.")] = None,
+    prefix: Annotated[str | None, _option("Fixed text before each prompt.")] = None,
+    shots: Annotated[int | None, _option("So many solved examples before each prompt.", min=0)] = None,
+    digits: Annotated[bool | None, _option("Make each digit a player.")] = None,
     sensitivity: Annotated[
         bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")
     ] = False,
@@ -75,6 +90,16 @@ def command(
             devices=devices,
             arithmetic=arithmetic,
             cache=cache,
+            columns=_pairs(_split(columns)),
+            answer=answer or (),
+            contrast=contrast or (),
+            operator_words=_split(operator_words),
+            answer_token=answer_token,
+            chat=chat,
+            reply=reply,
+            prefix=prefix,
+            shots=shots,
+            digits=digits,
         )
         folder = OutFolder(out)
         folder.require_writable(export.file_names(request, len(name_targets(targets))))
@@ -88,6 +113,12 @@ def command(
 
 def _split(values: list[str] | None) -> list[str]:
     return [part.strip() for value in values or () for part in value.split(",") if part.strip()]
+
+
+def _pairs(parts: list[str]) -> dict[str, str]:
+    for part in (part for part in parts if "=" not in part):
+        raise InputError(f"--columns takes FIELD=COLUMN, as in prompt=Question,answer=Result, not {part!r}.")
+    return {field.strip(): column.strip() for field, _, column in (part.partition("=") for part in parts)}
 
 
 def main() -> None:

@@ -15,6 +15,7 @@ def command(
     project: str = "focality",
     entity: Annotated[str | None, typer.Option(help="By default, your own.")] = None,
     tasks: Annotated[str, typer.Option(help="Their names, with commas.")] = "one,two",
+    roles: Annotated[str, typer.Option(help="Those of their words, with commas.")] = "operand,operator",
 ) -> None:
     """Save a workspace that puts accuracy beside focality to a W&B project, and print its address."""
     with as_command(""):
@@ -25,7 +26,8 @@ def command(
         with blaming("W&B did not save the workspace", Exception):
             if not wandb.login(prompt=False):
                 raise InputError("you are not logged in. Run `wandb login`.")
-            typer.echo(workspace(entity or str(wandb.Api().default_entity), project, tasks.split(",")).save().url)
+            entity = entity or str(wandb.Api().default_entity)
+            typer.echo(workspace(entity, project, tasks.split(","), roles.split(",")).save().url)
 
 
 def main() -> None:

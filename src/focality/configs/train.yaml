@@ -31,6 +31,13 @@ data:
   max_result: 1000
   hold_out_facts: false
 
+format:
+  chat: false
+  reply: The answer is
+  prefix: ""
+  shots: 0
+  digits: false
+
 tasks:
   one:
     file: one
@@ -40,6 +47,9 @@ tasks:
     held_out: 20
     probe_prompts: ${.held_out}
     probe_templates: null
+    train_operands: null
+    held_out_operands: null
+    columns: null
   two:
     file: two
     samples: 29000
@@ -48,6 +58,9 @@ tasks:
     held_out: 5
     probe_prompts: ${.held_out}
     probe_templates: null
+    train_operands: null
+    held_out_operands: null
+    columns: null
 
 revisit:
   recovery_share: 0.5
@@ -58,6 +71,7 @@ probe:
   tap: mlp_input
   score: cosine
   mask: null
+  answer_token: 1
   tasks: null
   every_n_steps: null
   arithmetic: float32

@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csc_array
 
-from focality.games.transforms import orders, sums_within
+from focality.games.roles import Typology, set_types
+from focality.games.transforms import mobius, orders, sums_within
 
-ROLES = ("context", "operand", "operator")
-TYPES = ("operand", "operator", "operand_operator", "context_free")
-SUMMARIES = (*TYPES, "low_order", "high_order")
 BANDS = ("early", "middle", "late")
 # A 40th value lies outside the range of 39 exchangeable ones with probability 2/40, or 5%.
 SHUFFLES = 39
@@ -62,33 +60,16 @@ class BandSums(NamedTuple):
 
 
 def summarise(by_type: np.ndarray, by_order: np.ndarray) -> np.ndarray:
-    """[..., 4] and [..., n] to [..., 6], in the order of SUMMARIES."""
+    """[..., types] and [..., n] to the summaries: R of each type, then low- and high-order κ."""
     return np.concatenate([by_type, by_order[..., :1], by_order[..., -3:].mean(-1, keepdims=True)], -1)
-
-
-def _members(roles: np.ndarray, role: str) -> np.ndarray:
-    """[..., n] roles to the set of players that have this one."""
-    return (roles == role) @ (1 << np.arange(roles.shape[-1]))
-
-
-def set_types(roles: Sequence[str]) -> np.ndarray:
-    """For each set, its type's index in TYPES."""
-    sets = np.arange(1 << len(roles))
-    has_operand = (sets & _members(np.array(roles), "operand")) > 0
-    has_operator = (sets & _members(np.array(roles), "operator")) > 0
-    types = np.full(len(sets), TYPES.index("context_free"))
-    types[has_operand] = TYPES.index("operand")
-    types[has_operator] = TYPES.index("operator")
-    types[has_operand & has_operator] = TYPES.index("operand_operator")
-    return types
 
 
 @lru_cache(maxsize=4)  # prompts of one template come together, and one of these can take 20 MB
 def _type_and_order_matrix(roles: tuple[str, ...]) -> csc_array:
     """[type and order, 2**n]: a 1 in each set's row. Orders run from 0 to n within each type."""
-    n = len(roles)
+    n, types = len(roles), len(Typology.of(roles).types)
     row = set_types(roles) * (n + 1) + orders(n)
-    return csc_array((np.ones(1 << n), row, np.arange((1 << n) + 1)), shape=(len(TYPES) * (n + 1), 1 << n))
+    return csc_array((np.ones(1 << n), row, np.arange((1 << n) + 1)), shape=(types * (n + 1), 1 << n))
 
 
 @lru_cache(maxsize=64)
@@ -101,15 +82,20 @@ def shuffled_roles(roles: tuple[str, ...]) -> np.ndarray:
 class Profile(NamedTuple):
     """All that the tables keep of one game, whose interactions are too large to keep. Each array is flat."""
 
-    focality: np.ndarray  # [layers, 4 + n]: R of each type, then κ of each order
+    roles: np.ndarray  # of each word
+    focality: np.ndarray  # [layers, types + n]: R of each type, then κ of each order
     by_type_and_order: np.ndarray
     matched: np.ndarray
     shuffled: np.ndarray
 
+    @property
+    def types(self) -> tuple[str, ...]:
+        return Typology.of(self.roles.tolist()).types
+
     def summaries(self) -> np.ndarray:
-        """[layers, SUMMARIES]."""
-        layers = len(self.matched) // len(TYPES)
-        return summarise(*np.split(self.focality.reshape(layers, -1), [len(TYPES)], axis=1))
+        """[layers, types + 2]."""
+        by_layer = self.focality.reshape(-1, len(self.types) + len(self.roles))
+        return summarise(*np.split(by_layer, [len(self.types)], axis=1))
 
 
 class Strengths:
@@ -117,7 +103,9 @@ class Strengths:
 
     def __init__(self, effects: np.ndarray, roles: Sequence[str]) -> None:
         self._effects, self._roles = effects, tuple(roles)
-        matrix, shape = _type_and_order_matrix(self._roles), (len(TYPES), len(roles) + 1)
+        self._typology = Typology.of(roles)
+        self.types = self._typology.types
+        matrix, shape = _type_and_order_matrix(self._roles), (len(self.types), len(roles) + 1)
         self.counts = matrix.sum(1).reshape(shape)  # [type, order], orders from 0
         self.sums = (matrix @ np.abs(effects).T).T.reshape(-1, *shape)  # [layers, type, order]
 
@@ -128,7 +116,7 @@ class Strengths:
 
     @cached_property
     def _expected(self) -> np.ndarray:
-        """[layers, 4]: each type's summed strength if it had no preference.
+        """[layers, types]: each type's summed strength if it had no preference.
 
         Without a context word, ∅ is the only context-free set. Its I is 0 by definition, so the type counts as empty.
         """
@@ -136,7 +124,7 @@ class Strengths:
         return sizes * self.mean[:, None]
 
     def by_type(self) -> np.ndarray:
-        """R, [layers, 4]."""
+        """R, [layers, types]."""
         return divide(self.sums.sum(2), self._expected)
 
     def by_order(self) -> np.ndarray:
@@ -144,29 +132,33 @@ class Strengths:
         return divide(self.sums.sum(1), self.counts.sum(0) * self.mean[:, None])[:, 1:]
 
     def summaries(self) -> np.ndarray:
-        """[layers, SUMMARIES]."""
+        """[layers, types + 2]."""
         return summarise(self.by_type(), self.by_order())
 
     def by_type_and_order(self) -> np.ndarray:
-        """Mean |I_S|, [layers, 4, n + 1]."""
+        """Mean |I_S|, [layers, types, n + 1]."""
         return divide(self.sums, self.counts)
 
     def matched(self) -> np.ndarray:
-        """R matched for order, [layers, 4]: a type's strength over that of as many sets of the same sizes."""
+        """R matched for order, [layers, types]: a type's strength over that of as many sets of the same sizes."""
         expected = (self.sums.sum(1) / self.counts.sum(0)) @ self.counts.T
         return divide(self.sums.sum(2), expected)
 
     def shuffled(self) -> np.ndarray:
-        """R under each of `shuffled_roles`, [layers, 4, SHUFFLES]."""
-        context, operand, operator = (_members(shuffled_roles(self._roles), role) for role in ROLES)
-        sets = np.concatenate([context, context | operand, context | operator])
-        free, no_operator, no_operand = np.split(sums_within(np.abs(self._effects), sets), 3, axis=1)
-        operands, operators = no_operator - free, no_operand - free
-        both = self.sums.sum((1, 2))[:, None] - operands - operators - free
-        return divide(np.stack([operands, operators, both, free], 1), self._expected[..., None])
+        """R under each of `shuffled_roles`, [layers, types, SHUFFLES]."""
+        members = self._typology.members(shuffled_roles(self._roles))  # [roles, SHUFFLES]
+        # For each set of roles but that of all, the words that have no other role: [role sets, SHUFFLES].
+        lacks = ~np.arange((1 << len(members)) - 1)[:, None] >> np.arange(len(members)) & 1
+        words = (1 << len(self._roles)) - 1 - lacks @ members
+        within = sums_within(np.abs(self._effects), words.ravel()).reshape(-1, *words.shape)
+        total = np.broadcast_to(self.sums.sum((1, 2))[:, None, None], (len(within), 1, SHUFFLES))
+        # Those are the sets that touch no other role. Inclusion and exclusion leaves those that touch exactly these.
+        exactly = mobius(np.hstack([within, total]).swapaxes(1, 2)).swapaxes(1, 2)
+        return divide(exactly[:, self._typology.role_sets], self._expected[..., None])
 
     def profile(self) -> Profile:
         return Profile(
+            np.array(self._roles),
             np.hstack([self.by_type(), self.by_order()]).ravel(),
             self.by_type_and_order().astype(np.float32).ravel(),
             self.matched().astype(np.float32).ravel(),

@@ -9,7 +9,8 @@ import numpy as np
 
 from focality.errors import InputError, require_choice
 from focality.games import transforms
-from focality.games.focality import ROLES, TYPES, Profile, Strengths, set_types
+from focality.games.focality import Profile, Strengths
+from focality.games.roles import Typology, set_types
 
 if TYPE_CHECKING:
     import shapiq
@@ -38,16 +39,25 @@ class Interactions:
     words: tuple[str, ...]
     roles: tuple[str, ...]
     scores: np.ndarray  # v, float64 [layers, 2**n]; bit i of the index is word i
+    token_ids: tuple[int, ...] = ()  # the probed sequence, unmasked
+    sequence: str | None = None  # its text
+    target: str | None = None  # the token that is explained; None for a score of features
+    contrast: str | None = None  # the token whose logit is subtracted from the target's
 
     def __post_init__(self) -> None:
         n = len(self.words)
         if len(self.roles) != n or self.scores.shape[1:] != (1 << n,):
             raise InputError(f"{n} words need {n} roles and scores of shape [layers, {1 << n}].")
-        for role in self.roles:
-            require_choice("role", role, ROLES)
+        Typology.of(self.roles)
 
     def __repr__(self) -> str:
-        return f"Interactions(words={self.words}, layers={len(self.scores)})"
+        target = "" if self.target is None else f", target={self.target!r}"
+        return f"Interactions(words={self.words}, layers={len(self.scores)}{target})"
+
+    @property
+    def types(self) -> tuple[str, ...]:
+        """The types that a set of these words can have."""
+        return Typology.of(self.roles).types
 
     @cached_property
     def effects(self) -> np.ndarray:
@@ -74,7 +84,7 @@ class Interactions:
 
     def focality_by_type(self) -> dict[str, np.ndarray]:
         """R of each type, [layers]."""
-        return dict(zip(TYPES, self.strengths.by_type().T, strict=True))
+        return dict(zip(self.types, self.strengths.by_type().T, strict=True))
 
     def focality_by_order(self) -> np.ndarray:
         """κ, [layers, n]; column m - 1 is order m."""
@@ -86,7 +96,7 @@ class Interactions:
             raise InputError(f"k must be at least 1, not {k}.")
         effects, types, labels = self.at(layer), set_types(self.roles), self.labels
         return [
-            Interaction(s, tuple(labels[i] for i in members(s)), TYPES[types[s]], float(effects[s]))
+            Interaction(s, tuple(labels[i] for i in members(s)), self.types[types[s]], float(effects[s]))
             for s in np.argsort(-np.abs(effects), kind="stable")[:k].tolist()
         ]
 

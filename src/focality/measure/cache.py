@@ -22,7 +22,8 @@ from focality.files import sha256, whole
 from focality.journal import Arrays, Journal
 
 SAVE_INTERVAL = 30.0  # seconds of work that a journal holds in memory
-_SOURCES = ("games/*.py", "models/*.py", "probe/*.py", "measure/*.py", "tasks/answers.py", "runs/checkpoint.py")
+_SOURCES: tuple[str, ...] = ("games/*.py", "models/*.py", "probe/*.py", "measure/*.py", "runs/checkpoint.py")
+_SOURCES += ("tasks/answers.py", "tasks/markup.py", "tasks/problem.py", "tasks/words.py")
 _LIBRARIES = ("numpy", "peft", "tokenizers", "torch", "transformers")
 _DAMAGE = OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile
 

@@ -3,21 +3,24 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from focality.games.focality import SHUFFLES, TYPES
+from focality.games.focality import SHUFFLES
+from focality.games.roles import Typology
 from focality.models.families import family_of
 from focality.models.hardware import matmul_rate, require_memory
+from focality.probe.method import Method
 from focality.probe.plan import Plan
+from focality.runs.readings import not_probed_notice
 
-_KEPT_BYTES = 2 * len(TYPES) * SHUFFLES  # of a prompt and layer: its shuffles in float16, the largest part
-_ROW_BYTES = 64  # of a row of the focality table, with the profiles that it is made from
+_KEPT_BYTES = 2 * SHUFFLES  # of a prompt, layer and type: its shuffles in float16, the largest part
+_ROW_BYTES = 72  # of a row of the focality table, with the profiles that it is made from
 
 
 class Cost(NamedTuple):
-    """In nodes: tokens that pass through the model."""
-
-    answering: int
+    answering: int  # in nodes: tokens that pass through the model
     probing: int
+    head_rows: int  # features that the probe puts through the whole head
     arithmetic: str
+    left_out: Sequence[str]  # for each prompt that cannot be probed, the reason
 
     @property
     def nodes(self) -> int:
@@ -25,26 +28,42 @@ class Cost(NamedTuple):
 
     def seconds(self, model: Any, accelerator: str, devices: int = 1, nodes: int = 1) -> float:
         """With so many `devices` on each of so many machines. The model's weights need no values."""
-        work = self.answering + self.probing * (2 if self.arithmetic == "float64" else 1)
+        head = self.head_rows * model.get_input_embeddings().weight.numel() / _block_weights(model)  # in nodes
+        work = self.answering + (self.probing + head) * (2 if self.arithmetic == "float64" else 1)
         sharing = nodes * (devices if accelerator == "cuda" else 1)  # processes on one CPU share its cores
         return forward_seconds(work / sharing, model, accelerator)
+
+    def notices(self) -> list[str]:
+        return [not_probed_notice(len(self.left_out), self.left_out[0])] if self.left_out else []
+
+
+def head_rows(plan: Plan, methods: Sequence[Method], layers: int) -> int:
+    """At most. A contrast needs only two of the head's outputs."""
+    scores = {method.score for method in methods}
+    output = sum(prompt.subsets for prompt in plan.encoded.values())
+    lens = layers * sum(prompt.subsets for prompt in plan.encoded.values() if prompt.contrast is None)
+    return output * ("log_odds" in scores) + lens * ("answer_log_odds" in scores)
+
+
+def _block_weights(model: Any) -> int:
+    blocks = model.base_model.get_submodule(family_of(model.config).blocks)
+    return sum(weight.numel() for weight in blocks.parameters())
 
 
 def forward_seconds(nodes: float, model: Any, accelerator: str) -> float:
     """A node takes two operations for each weight in the blocks, at about three quarters of the best rate."""
-    blocks = model.base_model.get_submodule(family_of(model.config).blocks)
-    weights = sum(weight.numel() for weight in blocks.parameters())
-    return 2 * nodes * weights / (0.75 * matmul_rate(accelerator))
+    return 2 * nodes * _block_weights(model) / (0.75 * matmul_rate(accelerator))
 
 
 def require_room(plans: Sequence[Plan]) -> None:
     """One group's scores are in memory at a time, with working copies of one game's. All prompts' tables stay."""
     scores = tables = 0
     for plan in plans:
-        largest_game = 2 ** max(len(prompt.players) for prompt in plan.prompts)
+        largest_game = max(prompt.subsets for prompt in plan.encoded.values())
         scores = max(scores, 8 * plan.columns * (max(group.cells for group in plan.groups) + 2 * largest_game))
-        rows = sum(len(TYPES) + len(prompt.players) for prompt in plan.prompts)
-        tables += plan.columns * (_ROW_BYTES * rows + 2 * _KEPT_BYTES * len(plan.prompts))
+        types = sum(len(Typology.of(problem.prompt.roles).types) for problem in plan.problems)
+        rows = types + sum(problem.players for problem in plan.problems)
+        tables += plan.columns * (_ROW_BYTES * rows + 2 * _KEPT_BYTES * types)
     advice = (
         "Probe fewer prompts." if tables > scores else "Join words into [[phrases]], so that there are fewer players."
     )

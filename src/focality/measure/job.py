@@ -1,7 +1,6 @@
 """What to measure, and its results. Neither needs torch, so results that are in the cache are read without it."""
 
-import json
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -9,12 +8,13 @@ from typing import NamedTuple
 import numpy as np
 
 from focality.games.focality import Profile
-from focality.journal import Arrays
+from focality.games.roles import CONTEXT, Typology
+from focality.journal import Arrays, from_array, to_array
 from focality.measure.cache import Cache, key_of
 from focality.probe.method import Method
-from focality.runs.tables import Tables, accuracy_table, controls_table, focality_table
-from focality.tasks.task import Problem
-from focality.tasks.words import Prompt
+from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table
+from focality.tasks.answers import Continuation
+from focality.tasks.problem import Problem
 
 ANSWERS = "answers"
 
@@ -22,17 +22,17 @@ ANSWERS = "answers"
 class Study(NamedTuple):
     """One prompt close up: its whole game, and its scores at every token."""
 
-    prompt: Prompt
+    problem: Problem
     method: Method
 
     @property
     def masks(self) -> dict[str, int]:
         """The subsets that are scored at every token, by their descriptions."""
-        roles = self.prompt.roles
+        roles = self.problem.prompt.roles
         return {
             f"{role} words masked": sum(1 << i for i, other in enumerate(roles) if other != role)
-            for role in ("operand", "operator", "context")
-            if role in roles and self.method.tap != "output"
+            for role in (*Typology.of(roles).roles, CONTEXT)
+            if role in roles and self.method.reads_features
         }
 
 
@@ -52,18 +52,16 @@ class Job:
         return [*([ANSWERS] if self.answered else []), *(self.methods if self.probed else []), *self.studies]
 
     @cached_property
-    def prompts(self) -> list[Prompt]:
-        return [problem.prompt for problem in self.probed]
-
-    @cached_property
-    def _prompts_key(self) -> str:
-        return key_of(self.prompts)
+    def _probed_key(self) -> str:
+        return key_of([(problem.key, problem.prompt.players) for problem in self.probed])
 
     def key(self, weights: str, item: Item) -> str:
         """`weights` is the fingerprint of the model and its adapter."""
-        if item == ANSWERS:
-            return key_of(weights, item, [problem.text for problem in self.answered])
-        return key_of(weights, item, self.arithmetic, self._prompts_key if isinstance(item, Method) else None)
+        if isinstance(item, Study):
+            return key_of(weights, item.method, self.arithmetic, "study", item.problem.key, item.problem.prompt.players)
+        if isinstance(item, Method):
+            return key_of(weights, item, self.arithmetic, self._probed_key)
+        return key_of(weights, item, [problem.key for problem in self.answered])
 
     def recall(self, weights: str, cache: Cache) -> "Results":
         """As much as the cache has."""
@@ -87,29 +85,46 @@ class Results:
         )
 
     @property
-    def continuations(self) -> list[str]:
-        """What the model wrote after each of the answered problems."""
-        return json.loads(self.found[ANSWERS]["written"].item()) if self.job.answered else []
+    def continuations(self) -> list[Continuation]:
+        """For each of the answered problems."""
+        return [Continuation(*pair) for pair in from_array(self.found[ANSWERS]["texts"])] if self.job.answered else []
 
-    def profiles(self, method: Method) -> list[Profile]:
-        return unpack_profiles(self.found[method]) if self.job.probed else []
+    def probed(self, method: Method) -> tuple[list[Problem], list[ProbedPrompt]]:
+        """The problems that could be probed, and what was found for each."""
+        if not self.job.probed:
+            return [], []
+        found = unpack_probed(self.found[method])
+        return [self.job.probed[index] for index in found], list(found.values())
+
+    def not_probed(self, method: Method) -> dict[str, str]:
+        """The others, each with the reason."""
+        return from_array(self.found[method]["left_out"]) if self.job.probed else {}
 
     def tables(self, method: Method, trained_facts: Collection[str] = ()) -> Tables:
-        profiles = self.profiles(method)
+        problems, probed = self.probed(method)
         return Tables(
-            accuracy_table(self.job.answered, self.continuations, trained_facts),
-            focality_table(self.job.probed, profiles, method),
-            controls_table(self.job.probed, profiles, method),
+            accuracy_table(self.job.answered, self.continuations, trained_facts, self.not_probed(method)),
+            focality_table(problems, probed, method),
+            controls_table(problems, probed, method),
         )
 
 
-def pack_profiles(profiles: Sequence[Profile]) -> Arrays:
-    """A few long arrays are far quicker to store than many short ones."""
+def pack_probed(probed: Mapping[int, ProbedPrompt]) -> Arrays:
+    """Keyed by any numbers. A few long arrays are far quicker to store than many short ones."""
+    profiles = [each.profile for each in probed.values()]
     arrays = dict(zip(Profile._fields, map(np.concatenate, zip(*profiles, strict=True)), strict=True))
-    return arrays | {"sizes": np.array([list(map(len, profile)) for profile in profiles])}
+    return arrays | {
+        "keys": np.array(list(probed)),
+        "sizes": np.array([list(map(len, profile)) for profile in profiles]),
+        "texts": to_array([each[1:] for each in probed.values()]),
+    }
 
 
-def unpack_profiles(arrays: Arrays) -> list[Profile]:
+def unpack_probed(arrays: Arrays) -> dict[int, ProbedPrompt]:
     ends = arrays["sizes"].cumsum(0)[:-1].T
     fields = [np.split(arrays[name], cuts) for name, cuts in zip(Profile._fields, ends, strict=True)]
-    return [Profile(*parts) for parts in zip(*fields, strict=True)]
+    profiles = map(Profile._make, zip(*fields, strict=True))
+    found = [
+        ProbedPrompt(profile, *texts) for profile, texts in zip(profiles, from_array(arrays["texts"]), strict=True)
+    ]
+    return dict(zip(arrays["keys"].tolist(), found, strict=True))

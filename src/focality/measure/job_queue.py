@@ -112,9 +112,11 @@ class JobQueue:
             console.print(
                 f"{weights.name}: {sum(cost.nodes for cost in costs):,} nodes to run, about {duration(seconds)}"
             )
+            for notice in dict.fromkeys(notice for cost in costs for notice in cost.notices()):
+                console.print(f"{weights.name}: {notice}")
             total += seconds
         console.print(
             f"In all about {duration(total)} on the {accelerator.upper()}, besides loading. "
-            "To shorten it, probe fewer or shorter prompts, as with --templates '*_5' --tasks one --count 2. "
+            "To shorten it, probe fewer or shorter prompts, as with --count 2 or --templates '*_5'. "
             "An interrupted analysis continues where it stopped."
         )

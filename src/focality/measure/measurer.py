@@ -1,6 +1,5 @@
 """Running a job on a model."""
 
-import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -8,16 +7,17 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from focality.games.focality import Profile
-from focality.journal import Arrays, Journal
+from focality.games.interactions import Interactions
+from focality.journal import Arrays, Journal, to_array
 from focality.measure.cache import Cache, key_of
-from focality.measure.cost import Cost, require_room
-from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_profiles, unpack_profiles
+from focality.measure.cost import Cost, head_rows, require_room
+from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_probed, unpack_probed
 from focality.models.decoding import answer_nodes, greedy_answers
 from focality.probe.method import Method
-from focality.probe.plan import Plan
-from focality.probe.planner import Planner
+from focality.probe.planner import Planner, passes
 from focality.probe.probe import Probe
+from focality.runs.tables import ProbedPrompt
+from focality.tasks.problem import Problem
 from focality.team import Team
 from focality.terminal import progress
 
@@ -27,17 +27,24 @@ class Measurer:
 
     def __init__(self, config: Any, tokenizer: Any) -> None:
         self._config, self._tokenizer = config, tokenizer
-        self._planners: dict[object, Planner] = {}
+        self._planner = Planner(config, tokenizer)
 
     def cost(self, job: Job) -> Cost:
         """It needs no weights, and refuses a job that cannot run."""
-        texts = [problem.text for problem in job.answered] + [study.prompt.text for study in job.studies]
-        answering = answer_nodes(self._config, self._tokenizer, texts) if texts else 0
-        plans = [self._plan(job, methods) for methods in _by_mask(job)]
-        for prompt, method in job.studies:
-            plans.append(Planner(self._config, self._tokenizer, method.mask)([prompt], [method]))
+        answered = [*job.answered, *(study.problem for study in job.studies)]
+        answering = answer_nodes(self._config, self._tokenizer, answered) if answered else 0
+        work = [(self._planner(job.probed, methods), methods) for methods in _by_pass(job)]
+        for problem, method in job.studies:
+            work.append((Planner(self._config, self._tokenizer)([problem], [method]), [method]))
+        plans = [plan for plan, _ in work]
         require_room(plans)
-        return Cost(answering, sum(plan.estimated_nodes for plan in plans), job.arithmetic)
+        return Cost(
+            answering=answering,
+            probing=sum(plan.estimated_nodes for plan in plans),
+            head_rows=sum(head_rows(plan, methods, self._config.num_hidden_layers) for plan, methods in work),
+            arithmetic=job.arithmetic,
+            left_out=list({index: why for plan in plans for index, why in plan.left_out.items()}.values()),
+        )
 
     def measure(self, model: nn.Module, job: Job, weights: str, cache: Cache, team: Team, label: str) -> Results:
         """Every process of the team takes part and gets the results. Only the first uses the cache or shows progress.
@@ -58,64 +65,62 @@ class Measurer:
                     results.found[item] = arrays
 
         if remaining.answered:
-            run("accuracy", [ANSWERS], partial(self._answer, model, [problem.text for problem in job.answered]))
-        for methods in _by_mask(remaining):
+            run("accuracy", [ANSWERS], partial(self._answer, model, job.answered))
+        for methods in _by_pass(remaining):
             run("probe", methods, partial(self._probe, model, job, methods))
         for study in remaining.studies:
             run("prompt", [study], partial(self._study, model, study, job.arithmetic))
         return results
 
-    def _plan(self, job: Job, methods: Sequence[Method]) -> Plan:
-        mask = methods[0].mask
-        if mask not in self._planners:
-            self._planners[mask] = Planner(self._config, self._tokenizer, mask)
-        return self._planners[mask](job.prompts, methods)
-
     def _answer(
-        self, model: nn.Module, texts: list[str], team: Team, label: str | None, journal: Journal
+        self, model: nn.Module, problems: Sequence[Problem], team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
-        written = greedy_answers(model, self._tokenizer, texts, team, label, journal)
-        return [{"written": np.array(json.dumps(written))}]
+        return [{"texts": to_array(greedy_answers(model, self._tokenizer, problems, team, label, journal))}]
 
     def _probe(
         self, model: nn.Module, job: Job, methods: Sequence[Method], team: Team, label: str | None, journal: Journal
     ) -> Iterator[Arrays]:
         """For each method, the profiles of all prompts. A group's scores are dropped as soon as it has its profiles."""
-        plan = self._plan(job, methods)
+        plan = self._planner(job.probed, methods)
         probe = Probe(model, self._tokenizer, mask=methods[0].mask, arithmetic=job.arithmetic, team=team)
         packed = probe.packed()
-        profiles: dict[int, Sequence[Profile]] = {}  # for each prompt, by method
+        probed: dict[int, Sequence[ProbedPrompt]] = {}  # for each prompt, by method
         with progress(label, sum(plan.unshared_nodes)) as advance:
             for group, members in enumerate(plan.members):
                 name = f"profiles of group {group}"
                 if noted := team.from_first(partial(journal.get, name)):
-                    found = unpack_profiles(noted)
+                    found = list(unpack_probed(noted).values())
                     advance(plan.unshared_nodes[group])
                 else:
                     games = probe.games(packed, plan, group, methods, journal, advance)
-                    found = [game.profile() for by_method in games for game in by_method]
-                    journal.put(name, pack_profiles(found))
+                    found = [_reduced(game) for by_method in games for game in by_method]
+                    journal.put(name, pack_probed(dict(enumerate(found))))
                     journal.drop(f"group {group}/")
                 for i, index in enumerate(members):
-                    profiles[index] = found[i * len(methods) : (i + 1) * len(methods)]
+                    probed[index] = found[i * len(methods) : (i + 1) * len(methods)]
+        left_out = to_array({plan.problems[index].text: why for index, why in plan.left_out.items()})
         for m in range(len(methods)):
-            yield pack_profiles([profiles[index][m] for index in range(len(profiles))])
+            yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | {"left_out": left_out}
 
     def _study(
         self, model: nn.Module, study: Study, arithmetic: str, team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
-        prompt, method = study
+        problem, method = study
         probe = Probe(model, self._tokenizer, **vars(method), arithmetic=arithmetic, team=team)
-        plan = probe.plan([prompt])
+        plan = probe.plan([problem])
         with progress(label, plan.unshared_nodes[0]) as advance:
             [[game]] = probe.games(probe.packed(), plan, 0, [method], journal, advance)
-        tokens, positions = probe.by_position(prompt, list(study.masks.values())) if study.masks else ([], np.empty(0))
-        [written] = greedy_answers(model, self._tokenizer, [prompt.text])
-        texts = json.dumps({"continuation": written, "tokens": tokens})
-        return [{"scores": game.scores, "positions": positions, "texts": np.array(texts)}]
+        tokens, positions = probe.by_position(problem, list(study.masks.values())) if study.masks else ([], np.empty(0))
+        [continuation] = greedy_answers(model, self._tokenizer, [problem])
+        read = {name: getattr(game, name) for name in ("token_ids", "sequence", "target", "contrast")}
+        texts = {"continuation": continuation.written, "tokens": tokens, "read": read}
+        return [{"scores": game.scores, "positions": positions, "texts": to_array(texts)}]
 
 
-def _by_mask(job: Job) -> list[list[Method]]:
+def _reduced(game: Interactions) -> ProbedPrompt:
+    return ProbedPrompt(game.profile(), game.sequence, game.target, game.contrast)
+
+
+def _by_pass(job: Job) -> list[list[Method]]:
     """The methods that share each forward pass."""
-    masks = dict.fromkeys(method.mask for method in job.methods if job.probed)
-    return [[method for method in job.methods if method.mask == mask] for mask in masks]
+    return list(passes(job.methods, job.probed).values()) if job.probed else []

@@ -8,7 +8,6 @@ import pandas as pd
 from focality.measure.job import Job, Results
 from focality.runs.about import About
 from focality.runs.tables import Tables
-from focality.tasks.sampling import select
 
 ANSWERS = 16
 TOLERANCE = 0.003  # for the mean difference of R and κ, which rounding keeps well below this
@@ -23,17 +22,19 @@ class SpotCheck:
 
     @cached_property
     def job(self) -> Job:
-        answered, probed = select(self.about.selections)
+        answered, probed = self.about.problems()
         stored = set(self.stored.accuracy["prompt"])
         answered = [problem for problem in answered if problem.text in stored]
-        probed = sorted((p for p in probed if p.text in stored), key=lambda problem: len(problem.prompt.players))
+        probed = sorted((p for p in probed if p.text in stored), key=lambda problem: problem.players)
+        probed = [problem for problem in probed if self.stored.has_the_players_of([problem])]
         return Job(answered[:: max(1, len(answered) // ANSWERS)], probed[:1], [self.about.method])
 
     def agrees_with(self, results: Results) -> bool:
         again = results.tables(self.about.method)
         answers = _paired(self.stored.accuracy, again.accuracy, ["prompt"])
-        # Another device may break a near tie the other way.
-        same_answers = (answers["continuation_x"] == answers["continuation_y"]).mean() >= 0.75
+        # Such a run stopped sooner inside a number, and another device may break a near tie the other way.
+        pairs = zip(answers["continuation_x"], answers["continuation_y"], strict=True)
+        same_answers = sum(new.startswith(old) for old, new in pairs) >= 0.75 * len(answers)
         values = _paired(self.stored.focality, again.focality, ["prompt", "layer", "group"])
         values = values[values["layer"] > self.about.first_layer_is_blind]
         error = (values["value_x"] - values["value_y"]).abs().mean()  # NaN if nothing was probed

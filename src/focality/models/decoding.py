@@ -1,20 +1,21 @@
 """Greedy answers, on the prefix tree."""
 
-import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
-from focality.journal import Arrays, Journal
+from focality.journal import Arrays, Journal, from_array, to_array
 from focality.models import tree
-from focality.models.families import require_length
-from focality.models.kernels import full_precision
-from focality.models.packed import PackedModel
-from focality.models.tokens import encode_examples
-from focality.tasks.answers import MAX_ANSWER_TOKENS, is_complete
+from focality.models.families import max_length, require_length
+from focality.models.kernels import Memory, full_precision
+from focality.models.packed import PackedModel, language_model
+from focality.models.tokens import encode_examples, texts_of
+from focality.tasks.answers import FIRST_TOKENS, Continuation, Grader
+from focality.tasks.problem import Problem
 from focality.team import Team
 from focality.terminal import progress
 
@@ -25,41 +26,50 @@ MAX_NODES = 2**14  # of those prompts and their answers, which bounds their acti
 def greedy_answers(
     model: nn.Module,
     tokenizer: Any,
-    texts: Sequence[str],
+    problems: Sequence[Problem],
     team: Team | None = None,
     label: str | None = None,
     journal: Journal | None = None,
-) -> list[str]:
-    """What the model writes after each text, up to its first complete number, the end token or 8 tokens."""
-    if not texts:
+) -> list[Continuation]:
+    """What the model writes after each prompt, up to an end token or until its `Grader` has seen enough."""
+    if not problems:
         return []
     team, packed = team or Team(), PackedModel(model)
-    rows, order = _sorted_rows(tokenizer, texts)
+    prompts = [example.prompt for example in encode_examples(tokenizer, problems)]
+    rows, order = _sorted_rows(prompts)
+    graders = [problems[i].grader for i in order]
     node_bytes = 2 * 4 * len(packed.blocks) * packed.config.hidden_size
     limit = max(256, min(MAX_NODES, MEMORY_BYTES // node_bytes))
-    parts = tree.divide_rows(tree.new_nodes(rows).sum(1) + MAX_ANSWER_TOKENS, limit)
+    parts = tree.divide_rows(tree.new_nodes(rows).sum(1) + [grader.usual_tokens for grader in graders], limit)
+    decoder = _Decoder(packed, tokenizer, _end_tokens(model, tokenizer))
 
     def answer(part: slice) -> Arrays:
-        return {"written": np.array(json.dumps(_continue(packed, tokenizer, rows[part])))}
+        return {"written": to_array(decoder.continuations(rows[part], graders[part]))}
 
     answers: dict[int, str] = {}
     named = {f"answers {part.start}-{part.stop}": part for part in parts}
     with full_precision(packed.device), progress(label, len(parts)) as advance:
         for part, found in team.map(answer, named, journal or Journal()):
-            answers |= zip(order[part].tolist(), json.loads(found["written"].item()), strict=True)
+            answers |= zip(order[part].tolist(), from_array(found["written"]), strict=True)
             advance(1)
-    return [answers[i] for i in range(len(texts))]
+    return [Continuation(read, answers[i]) for i, read in enumerate(texts_of(tokenizer, prompts))]
 
 
-def answer_nodes(config: Any, tokenizer: Any, texts: Sequence[str]) -> int:
-    """About how many nodes it takes to answer these texts."""
-    rows, _ = _sorted_rows(tokenizer, texts)
+def answer_nodes(config: Any, tokenizer: Any, problems: Sequence[Problem]) -> int:
+    """About how many nodes it takes to answer these problems."""
+    rows, _ = _sorted_rows([example.prompt for example in encode_examples(tokenizer, problems)])
     require_length(config, rows.shape[1])
-    return int(tree.new_nodes(rows).sum()) + len(texts) * MAX_ANSWER_TOKENS // 2
+    return int(tree.new_nodes(rows).sum()) + sum(problem.grader.usual_tokens for problem in problems) // 2
 
 
-def _sorted_rows(tokenizer: Any, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-    rows = tree.padded([example.prompt for example in encode_examples(tokenizer, texts, [1] * len(texts))])
+def _end_tokens(model: nn.Module, tokenizer: Any) -> list[int]:
+    generation = getattr(language_model(model), "generation_config", None)
+    listed = getattr(generation, "eos_token_id", None)
+    return [token for token in (tokenizer.eos_token_id, *np.ravel(np.array(listed)).tolist()) if token is not None]
+
+
+def _sorted_rows(prompts: Sequence[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+    rows = tree.padded(prompts)
     order = tree.tree_order(rows)
     return rows[order], order
 
@@ -71,31 +81,47 @@ def _stem_length(rows: np.ndarray) -> int:
     return shared - shared % tree.LONG_STEM
 
 
-def _continue(packed: PackedModel, tokenizer: Any, rows: np.ndarray) -> list[str]:
-    """The prompts run pack by pack, and then all that are unfinished take each step together."""
-    stem = _stem_length(rows)
-    stem_memory = packed.stem_memory(rows[0, :stem].tolist())
-    rows = rows[:, stem : np.count_nonzero((rows != tree.PAD).any(0))]
-    parts = tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)
-    packs = [tree.Pack.of(rows[part], tree.block_behind(stem)) for part in parts]
-    memory = stem_memory.with_room(sum(len(pack.tokens) for pack in packs) + MAX_ANSWER_TOKENS * len(rows))
-    states, prompts = [], []
-    for pack in packs:
-        placed = pack.after(memory.nodes).behind(stem)
-        prompts.append(placed.paths)
-        states.append(packed.hidden(placed, pack.leaves, memory))
-    hidden, paths, active = torch.cat(states), np.vstack(prompts), np.arange(len(rows))
-    written: list[list[int]] = [[] for _ in rows]
-    texts = [""] * len(rows)
-    while True:
-        tokens = packed.predictions(hidden).cpu().numpy()
-        going = tokens != tokenizer.eos_token_id
-        for i in np.flatnonzero(going):
-            row = active[i]
-            written[row].append(int(tokens[i]))
-            texts[row] = tokenizer.decode(written[row], clean_up_tokenization_spaces=False)
-            going[i] = len(written[row]) < MAX_ANSWER_TOKENS and not is_complete(texts[row])
-        if not going.any():
-            return texts
-        pack, active = tree.Pack.continuing(paths[going], tokens[going], memory.nodes, stem), active[going]
-        hidden, paths = packed.hidden(pack, np.arange(len(active)), memory), pack.paths
+@dataclass(frozen=True)
+class _Decoder:
+    packed: PackedModel
+    tokenizer: Any
+    end_tokens: list[int]
+
+    def continuations(self, rows: np.ndarray, graders: Sequence[Grader]) -> list[str]:
+        """The prompts run pack by pack, and then all that are unfinished take each step together."""
+        packed, stem = self.packed, _stem_length(rows)
+        room = max_length(packed.config) - np.count_nonzero(rows != tree.PAD, axis=1)  # for each row's further nodes
+        hidden, paths, memory = self._read(rows, stem, sum(grader.usual_tokens for grader in graders))
+        written: list[list[int]] = [[] for _ in rows]
+        texts, active = [""] * len(rows), np.arange(len(rows))
+        while True:
+            tokens = packed.predictions(hidden).cpu().numpy()
+            going = ~np.isin(tokens, self.end_tokens)
+            for i in np.flatnonzero(going):
+                row = active[i]
+                written[row].append(int(tokens[i]))
+                text = self.tokenizer.decode(written[row], clean_up_tokenization_spaces=False)
+                ending = graders[row].ending(text, len(written[row]), has_room=len(written[row]) <= room[row])
+                texts[row], going[i] = text + (ending or ""), ending is None
+            if not going.any():
+                return texts
+            active = active[going]
+            if memory.room < len(active):
+                memory = memory.with_room(FIRST_TOKENS * len(active))
+            pack = tree.Pack.continuing(paths[going], tokens[going], memory.nodes, stem)
+            hidden, paths = packed.hidden(pack, np.arange(len(active)), memory), pack.paths
+
+    def _read(self, rows: np.ndarray, stem: int, spare_nodes: int) -> tuple[Tensor, np.ndarray, Memory]:
+        """Each row's last hidden state and its path after the stem, and the keys and values of all."""
+        packed = self.packed
+        stem_memory = packed.stem_memory(rows[0, :stem].tolist())
+        rows = rows[:, stem : np.count_nonzero((rows != tree.PAD).any(0))]
+        parts = tree.divide_rows(tree.new_nodes(rows).sum(1), packed.pack_size)
+        packs = [tree.Pack.of(rows[part], tree.block_behind(stem)) for part in parts]
+        memory = stem_memory.with_room(sum(len(pack.tokens) for pack in packs) + spare_nodes)
+        states, paths = [], []
+        for pack in packs:
+            placed = pack.after(memory.nodes).behind(stem)
+            paths.append(placed.paths)
+            states.append(packed.hidden(placed, pack.leaves, memory))
+        return torch.cat(states), np.vstack(paths), memory

@@ -12,15 +12,19 @@ class Family:
     attention_norm: str  # paths from a block
     mlp_norm: str
     lora_targets: tuple[str, ...]
+    after_blocks: tuple[str, ...]  # paths from the base model to what lies between the last block and the head
     parallel: bool = False  # the MLP reads the block's input, not the attention's output
 
 
-_LLAMA = Family("layers", "input_layernorm", "post_attention_layernorm", ("q_proj", "v_proj"))
+_LLAMA = Family("layers", "input_layernorm", "post_attention_layernorm", ("q_proj", "v_proj"), ("norm",))
+_OPT_END = ("decoder.final_layer_norm", "decoder.project_out")  # a model has one of them
 FAMILIES = {
-    "opt": Family("decoder.layers", "self_attn_layer_norm", "final_layer_norm", ("q_proj", "v_proj")),
-    "gptj": Family("h", "ln_1", "ln_1", ("q_proj", "v_proj"), parallel=True),
-    "gpt2": Family("h", "ln_1", "ln_2", ("c_attn",)),
-    "gpt_neox": Family("layers", "input_layernorm", "post_attention_layernorm", ("query_key_value",)),
+    "opt": Family("decoder.layers", "self_attn_layer_norm", "final_layer_norm", ("q_proj", "v_proj"), _OPT_END),
+    "gptj": Family("h", "ln_1", "ln_1", ("q_proj", "v_proj"), ("ln_f",), parallel=True),
+    "gpt2": Family("h", "ln_1", "ln_2", ("c_attn",), ("ln_f",)),
+    "gpt_neox": Family(
+        "layers", "input_layernorm", "post_attention_layernorm", ("query_key_value",), ("final_layer_norm",)
+    ),
     "llama": _LLAMA,
     "qwen2": _LLAMA,
 }
@@ -38,7 +42,7 @@ def family_of(config: Any) -> Family:
 def tap_site(config: Any, tap: str) -> tuple[str, bool]:
     """The path from a block to the module to read, and whether to read its output rather than its input."""
     family = family_of(config)
-    if tap == "residual":
+    if tap in ("residual", "lens"):
         return "", True
     if not getattr(config, "do_layer_norm_before", True):  # OPT-350m norms after each sublayer
         return (family.attention_norm, True) if tap == "mlp_input" else ("", False)
@@ -51,10 +55,13 @@ def first_layer_is_blind(config: Any, tap: str) -> bool:
     return tap == "attention_input" or (tap == "mlp_input" and parallel)
 
 
-def require_length(config: Any, tokens: int) -> None:
+def max_length(config: Any) -> int:
     """The packed attention knows no sliding window, so a row must fit in one."""
-    limit = min(config.max_position_embeddings, getattr(config, "sliding_window", None) or 2**31)
-    if tokens > limit:
+    return min(config.max_position_embeddings, getattr(config, "sliding_window", None) or 2**31)
+
+
+def require_length(config: Any, tokens: int) -> None:
+    if tokens > (limit := max_length(config)):
         raise InputError(f"A prompt is too long: it needs {tokens} tokens, and the model takes {limit}.")
 
 

@@ -104,6 +104,10 @@ class Memory:
         self.nodes, self._capacity = 0, capacity
         self._stores: dict[tuple[int, int], Tensor] = {}
 
+    @property
+    def room(self) -> int:
+        return self._capacity - self.nodes
+
     def with_room(self, nodes: int) -> "Memory":
         """A copy that keeps so many further nodes."""
         copy = Memory(self.nodes + nodes)

@@ -17,6 +17,7 @@ _KINDS = (
     (["model.safetensors"], ["model*.safetensors"], ["pytorch_model.bin"], ["pytorch_model*.bin"], ["*.safetensors"]),
     (["tokenizer.json"], ["vocab.json", "merges.txt", "tokenizer.model"]),
     (["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],),
+    (["generation_config.json", "chat_template.jinja"],),
     (["adapter_config.json", "adapter_model.*"],),  # transformers applies an adapter that lies beside a model
 )
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Collection, Sequence
 from contextlib import ExitStack, suppress
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -131,11 +132,30 @@ class PackedModel:
             memory.advance(len(pack.tokens))
         return output[0].squeeze(0).index_select(0, self.tensor(nodes))
 
-    def logits(self, hidden: Tensor) -> Tensor:
+    def finished(self, block_output: Tensor) -> Tensor:
+        """What the head would read if this came from the last block. With `logits`, it is the lens."""
+        for path in family_of(self.config).after_blocks:
+            if module := attrgetter(path)(self._model.base_model):
+                block_output = module(block_output)
+        return block_output
+
+    @property
+    def _head(self) -> Any:
         head = self._model.get_output_embeddings()
         if head is None:
             raise InputError(f"{type(self._model).__name__} has no head to predict tokens with.")
-        return head(hidden)
+        return head
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return self._head(hidden)
+
+    def some_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        """[rows, tokens]. A plain head needs only those rows of its matrix. One with an adapter or hook runs whole."""
+        head = self._head
+        if type(head) is not nn.Linear or head._forward_hooks or head._forward_pre_hooks:
+            return torch.cat([head(rows)[:, tokens] for rows in hidden.split(160)])
+        bias = None if head.bias is None else head.bias[tokens].to(self.dtype)
+        return nn.functional.linear(hidden, head.weight[tokens].to(self.dtype), bias)
 
     def predictions(self, hidden: Tensor) -> Tensor:
         """The most likely next tokens, found for a few rows at a time since logits are wide."""

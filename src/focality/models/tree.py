@@ -119,8 +119,12 @@ class Pack:
         # Neighbouring paths start alike, so a few of them share one set of keys.
         size = block_behind(stem, _ANSWERS)
         blocks = np.pad(paths, ((0, -len(paths) % size), (0, 0)), "edge").reshape(-1, size, paths.shape[1])
-        keys = padded([np.unique(block[block != PAD]).tolist() for block in blocks])
-        visible = (blocks[..., None] == keys[:, None, None, :]).any(2) & (keys != PAD)[:, None, :]
+        distinct = [np.unique(block[block != PAD]) for block in blocks]
+        keys = padded([own.tolist() for own in distinct])
+        visible = np.zeros((len(blocks), size, keys.shape[1]), bool)
+        for block, own, sees in zip(blocks, distinct, visible, strict=True):
+            query, depth = np.nonzero(block != PAD)
+            sees[query, np.searchsorted(own, block[query, depth])] = True
         return cls(tokens, depths, np.maximum(keys, 0), visible, paths).behind(stem)
 
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
-from focality.errors import require_choice
+from focality.errors import InputError, require_choice
 
 TAPS = ("mlp_input", "attention_input", "residual")
-SCORES = ("cosine", "projection", "log_odds")
+FEATURE_SCORES = ("cosine", "projection")
+_OWN_TAPS = {"log_odds": "output", "answer_log_odds": "lens"}  # these read predictions, whatever tap is set
+SCORES = (*FEATURE_SCORES, *_OWN_TAPS)
 EMBEDDING_MASKS = ("mean", "zero")
 ARITHMETICS = ("float32", "split", "float64")
 
@@ -17,12 +19,25 @@ class Method:
     tap: str = "mlp_input"
     score: str = "cosine"
     mask: str | int | None = None  # None is the model's default token
+    answer_token: int = 1  # the probed sequence ends before this token of the answer
 
     def __post_init__(self) -> None:
         require_choice("score", self.score, SCORES)
-        require_choice("tap", self.tap, (*TAPS, "output") if self.score == "log_odds" else TAPS)
-        if self.score == "log_odds":  # it reads the prediction, whatever tap is set
-            object.__setattr__(self, "tap", "output")
+        if self.tap != _OWN_TAPS.get(self.score):
+            require_choice("tap", self.tap, TAPS)
+        object.__setattr__(self, "tap", _OWN_TAPS.get(self.score, self.tap))
+        if not isinstance(self.answer_token, int) or self.answer_token < 1:
+            raise InputError(f"The answer's tokens count from 1, so there is no token {self.answer_token!r}.")
+
+    @property
+    def reads_features(self) -> bool:
+        """Otherwise it explains one token."""
+        return self.score in FEATURE_SCORES
+
+    @property
+    def feature_tap(self) -> str:
+        """The tap to use if its score is changed to one of features."""
+        return self.tap if self.reads_features else Method.tap
 
     def layers(self, blocks: int) -> int:
         """How many rows its scores have for a model of so many blocks."""
@@ -37,4 +52,6 @@ class Method:
         return self.mask if self.mask in EMBEDDING_MASKS else repr(self.mask)
 
     def __str__(self) -> str:
-        return f"{self.tap}, {self.score}, mask {self.mask_name}"
+        return f"{self.tap}, {self.score}, mask {self.mask_name}" + f", answer token {self.answer_token}" * (
+            self.answer_token > 1
+        )

@@ -4,7 +4,7 @@ The scores of all prompts may not fit in memory at once. So the prompts are sort
 that share the most side by side, and cut into groups of bounded size. Each group is one prefix tree.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +12,8 @@ from focality.errors import InputError
 from focality.models.tokens import FIXED, Encoded
 from focality.models.tree import LONG_STEM, common_length
 from focality.probe.rows import Rows
-from focality.tasks.words import Prompt, shorten
+from focality.tasks.problem import Problem
+from focality.tasks.words import shorten
 
 MAX_SCORE_BYTES = 2**30  # of a group, unless it is a single prompt
 MAX_CELLS = 2**22  # the paper's 625 prompts have 3.6 million
@@ -63,24 +64,38 @@ class Group:
 
 
 class Plan:
-    def __init__(self, prompts: Sequence[Prompt], encoded: Sequence[Encoded], mask: int, columns: int) -> None:
-        """`columns` is the number of scores of each subset: one for each layer of each method."""
-        self.prompts, self.columns = prompts, columns
-        self._encoded, self._mask = encoded, mask
+    def __init__(
+        self,
+        problems: list[Problem],
+        encoded: Mapping[int, Encoded],
+        left_out: Mapping[int, str],
+        mask: int,
+        columns: int,
+    ) -> None:
+        """Each problem's index is in `encoded`, or in `left_out` with the reason.
+
+        `columns` is the number of scores of each subset: one for each layer of each method.
+        """
+        self.problems, self.encoded, self.left_out, self.columns = problems, encoded, left_out, columns
+        self._mask = mask
         self.members: list[list[int]] = []  # for each group, the indices of its prompts
         self.groups: list[Group] = []
         self._latest: tuple[int, Rows] | None = None
         max_cells = min(MAX_CELLS, MAX_SCORE_BYTES // (8 * columns))
-        for index in sorted(range(len(prompts)), key=lambda index: encoded[index].ids):
+        for index in sorted(encoded, key=lambda index: encoded[index].ids):
             self._add(index, max_cells)
         for members in self.members:
             members.sort()
 
+    def require_complete(self) -> None:
+        for reason in self.left_out.values():
+            raise InputError(reason)
+
     def _add(self, index: int, max_cells: int) -> None:
-        alone = Group.of(self._encoded[index])
+        alone = Group.of(self.encoded[index])
         if alone.stored_tokens > MAX_PROMPT_TOKENS:
             raise InputError(
-                f"The prompt {shorten(self.prompts[index].text)} has {alone.cells:,} masked rows of "
+                f"The prompt {shorten(self.problems[index].text)} has {alone.cells:,} masked rows of "
                 f"{alone.longest - alone.stem:,} tokens from its first player on, and the limit is "
                 f"{MAX_PROMPT_TOKENS:,} tokens in all. Use fewer players, or put the fixed text before them."
             )
@@ -97,7 +112,7 @@ class Plan:
         """Only the latest group's rows are kept."""
         if self._latest is None or self._latest[0] != group:
             self._latest = None  # frees them before the next are made
-            prompts = [self._encoded[index] for index in self.members[group]]
+            prompts = [self.encoded[index] for index in self.members[group]]
             self._latest = group, Rows(prompts, self._mask, self.groups[group].stem)
         return self._latest[1]
 
@@ -124,7 +139,7 @@ class Plan:
     def unshared_nodes(self) -> list[int]:
         """For each group, the nodes after its stem if each of its prompts had a tree of its own."""
         return [
-            sum(sum(_nodes_by_position(self._encoded[index])) - group.stem for index in members)
+            sum(sum(_nodes_by_position(self.encoded[index])) - group.stem for index in members)
             for members, group in zip(self.members, self.groups, strict=True)
         ]
 

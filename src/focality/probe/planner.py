@@ -1,30 +1,65 @@
-"""From prompts to a plan. It needs no weights, so work can be sized and refused before a model is loaded."""
+"""From problems to a plan. It needs no weights, so work can be sized and refused before a model is loaded."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
+from focality.errors import InputError
 from focality.models.families import require_length
 from focality.models.packed import BLANK
-from focality.models.tokens import encode_prompts, mask_token
+from focality.models.tokens import Cut, Encoded, Unprobeable, encode_probed, mask_token
 from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.probe.plan import Plan
-from focality.tasks.words import Prompt
+from focality.tasks.problem import Problem
+from focality.tasks.words import shorten
+
+
+class Pass(NamedTuple):
+    """What methods must have in common to share a forward pass."""
+
+    mask: str | int | None
+    cut: Cut
+
+
+def passes(methods: Sequence[Method], problems: Sequence[Problem]) -> dict[Pass, list[Method]]:
+    has_contrasts = any(problem.contrast is not None for problem in problems)
+    shared: dict[Pass, list[Method]] = {}
+    for method in dict.fromkeys(methods):
+        cut = Cut(method.answer_token, has_contrasts and method.score == "answer_log_odds")
+        shared.setdefault(Pass(method.mask, cut), []).append(method)
+    return shared
+
+
+def mask_id(tokenizer: Any, mask: str | int | None) -> int:
+    return BLANK if mask in EMBEDDING_MASKS else mask_token(tokenizer, mask)
 
 
 class Planner:
-    """The latest plan is kept for the next call."""
+    """The latest plan of each pass is kept for the next call."""
 
-    def __init__(self, config: Any, tokenizer: Any, mask: str | int | None) -> None:
+    def __init__(self, config: Any, tokenizer: Any) -> None:
         self._config, self._tokenizer = config, tokenizer
-        self.mask_id = BLANK if mask in EMBEDDING_MASKS else mask_token(tokenizer, mask)
-        self._latest: Plan | None = None
+        self._latest: dict[Pass, Plan] = {}
 
-    def __call__(self, prompts: list[Prompt], methods: Sequence[Method]) -> Plan:
+    def __call__(self, problems: Sequence[Problem], methods: Sequence[Method]) -> Plan:
+        """For methods that share a pass. Problems that this tokenizer does not let us probe are left out of it."""
+        [shared] = passes(methods, problems)
+        if any(method.score == "answer_log_odds" for method in methods):
+            for problem in (problem for problem in problems if problem.answer is None):
+                raise InputError(f"The score answer_log_odds needs an answer, and {shorten(problem.text)} has none.")
         columns = sum(method.layers(self._config.num_hidden_layers) for method in methods)
-        if self._latest is None or (self._latest.prompts, self._latest.columns) != (prompts, columns):
-            for prompt in prompts:
-                prompt.require_probeable()
-            encoded = encode_prompts(self._tokenizer, prompts)
-            require_length(self._config, max((len(prompt.ids) for prompt in encoded), default=0))
-            self._latest = Plan(prompts, encoded, self.mask_id, columns)
-        return self._latest
+        latest = self._latest.get(shared)
+        if latest is None or (latest.problems, latest.columns) != (list(problems), columns):
+            self._latest[shared] = self._make(list(problems), shared, columns)
+        return self._latest[shared]
+
+    def _make(self, problems: list[Problem], shared: Pass, columns: int) -> Plan:
+        for problem in problems:
+            problem.prompt.require_probeable()
+        found = encode_probed(self._tokenizer, problems, shared.cut)
+        encoded = {index: each for index, each in enumerate(found) if isinstance(each, Encoded)}
+        left_out = {index: each.reason for index, each in enumerate(found) if isinstance(each, Unprobeable)}
+        require_length(self._config, max((len(prompt.ids) for prompt in encoded.values()), default=0))
+        plan = Plan(problems, encoded, left_out, mask_id(self._tokenizer, shared.mask), columns)
+        if not encoded:
+            plan.require_complete()
+        return plan

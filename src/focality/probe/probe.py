@@ -1,7 +1,8 @@
 """The exact interactions between the words of prompts, at every layer."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -14,25 +15,27 @@ from focality.models.families import first_layer_is_blind
 from focality.models.hardware import require_memory
 from focality.models.kernels import full_precision
 from focality.models.packed import PackedModel, language_model
-from focality.models.tokens import encode_prompts, require_offsets
+from focality.models.tokens import require_offsets, text_of_token, texts_of
 from focality.models.tree import Pack
 from focality.probe.method import ARITHMETICS, Method
 from focality.probe.plan import Plan
-from focality.probe.planner import Planner
+from focality.probe.planner import Planner, mask_id, passes
 from focality.probe.rows import masked_rows
 from focality.probe.scores import feature_score
 from focality.probe.scoring_pass import ScoringPass
+from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
 from focality.tasks.words import Prompt
 from focality.team import Team
 from focality.terminal import progress
 
 
 class Probe:
-    """Call it with prompts to get one `Interactions` for each, in order.
+    """Call it with prompts to get one `Interactions` for each, in order. A prompt is text, a Prompt or a Problem.
 
     The model may have any dtype, mode and adapter, and is not changed. `arithmetic` is "float32",
     "float64" to measure rounding noise, or "split" for float32 results from a GPU's tensor cores.
     The processes of a `team` share the work; all must call with the same prompts.
+    The `format` is any of `chat`, `reply`, `prefix`, `shots` and `digits`.
     """
 
     def __init__(
@@ -43,48 +46,64 @@ class Probe:
         score: str = "cosine",
         mask: str | int | None = None,
         *,
+        answer_token: int = 1,
         arithmetic: str = "float32",
         team: Team | None = None,
+        **format: Unpack[FormatOptions],
     ) -> None:
         require_choice("arithmetic", arithmetic, ARITHMETICS)
         require_offsets(tokenizer)
-        self.model, self.tokenizer, self.method = model, tokenizer, Method(tap, score, mask)
-        self.arithmetic, self.team = arithmetic, team or Team()
+        self.model, self.tokenizer, self.method = model, tokenizer, Method(tap, score, mask, answer_token)
+        self.format, self.arithmetic, self.team = Format(**format), arithmetic, team or Team()
         self._config = language_model(model).config
-        self._planner = Planner(self._config, tokenizer, mask)
+        self._planner, self._mask_id = Planner(self._config, tokenizer), mask_id(tokenizer, mask)
+        self._token_text = cache(lambda token: None if token < 0 else text_of_token(tokenizer, token))
 
     @property
     def first_layer_is_blind(self) -> bool:
         """Whether layer 1 is read before any attention, which makes its focality meaningless."""
         return first_layer_is_blind(self._config, self.method.tap)
 
-    def plan(self, prompts: Iterable[str | Prompt]) -> Plan:
+    def plan(self, prompts: Prompts) -> Plan:
         """The work for these prompts, whose `nodes` is its size."""
-        return self._planner(_parse(prompts), [self.method])
+        return self._whole_plan(self._problems(prompts), [self.method])
 
-    def __call__(self, prompts: Iterable[str | Prompt], label: str | None = None) -> list[Interactions]:
+    def __call__(self, prompts: Prompts, label: str | None = None) -> list[Interactions]:
         """With a `label`, show progress."""
         return self.compare(prompts, [self.method], label)[0]
 
     def compare(
-        self, prompts: Iterable[str | Prompt], methods: Sequence[Method], label: str | None = None
+        self, prompts: Prompts, methods: Sequence[Method], label: str | None = None
     ) -> list[list[Interactions]]:
-        """The results of several taps and scores, from one forward pass with this probe's mask."""
+        """The results of several methods with this probe's mask. Those that read one sequence share a forward pass."""
         if any(method.mask != self.method.mask for method in methods):
             raise InputError("Methods that share a forward pass must have the probe's mask.")
-        parsed = _parse(prompts)
-        plan = self._planner(parsed, methods)
+        problems = self._problems(prompts)
+        plans = [(sharing, self._whole_plan(problems, sharing)) for sharing in passes(methods, problems).values()]
         require_memory(
-            8 * plan.columns * sum(group.cells for group in plan.groups),
-            f"The scores of {len(parsed)} prompts",
+            sum(8 * plan.columns * group.cells for _, plan in plans for group in plan.groups),
+            f"The scores of {len(problems)} prompts",
             "Pass fewer at a time, or use analyze.py, which keeps only their focality.",
         )
-        games: dict[int, list[Interactions]] = {}
+        games: dict[tuple[Method, int], Interactions] = {}
         packed = self.packed()
-        with progress(label, sum(plan.unshared_nodes)) as advance:
-            for group, members in enumerate(plan.members):
-                games |= zip(members, self.games(packed, plan, group, methods, Journal(), advance), strict=True)
-        return [[games[index][m] for index in range(len(parsed))] for m in range(len(methods))]
+        with progress(label, sum(sum(plan.unshared_nodes) for _, plan in plans)) as advance:
+            for sharing, plan in plans:
+                for group, members in enumerate(plan.members):
+                    found = self.games(packed, plan, group, sharing, Journal(), advance)
+                    for index, by_method in zip(members, found, strict=True):
+                        games |= {(method, index): game for method, game in zip(sharing, by_method, strict=True)}
+        return [[games[method, index] for index in range(len(problems))] for method in methods]
+
+    def _problems(self, prompts: Prompts) -> list[Problem]:
+        problems = as_problems(prompts, self.format)
+        require_unseen(problems)
+        return problems
+
+    def _whole_plan(self, problems: Sequence[Problem], methods: Sequence[Method]) -> Plan:
+        plan = self._planner(problems, methods)
+        plan.require_complete()
+        return plan
 
     def games(
         self,
@@ -96,24 +115,28 @@ class Probe:
         advance: Callable[[float], None],
     ) -> Iterator[list[Interactions]]:
         """For each prompt of one group, its game under each method. The journal's pieces are named `group N/`."""
-        size = plan.unshared_nodes[group]
+        size, members = plan.unshared_nodes[group], plan.members[group]
         with full_precision(packed.device):
             scoring = ScoringPass(packed, plan.rows(group), methods)
             by_prompt = scoring.run(self.team, journal, f"group {group}", lambda share: advance(share * size))
-        for index, by_method in zip(plan.members[group], by_prompt, strict=True):
-            prompt = plan.prompts[index]
+        sequences = texts_of(self.tokenizer, [plan.encoded[index].ids for index in members])
+        explained = np.stack([scoring.explained(method) for method in methods], 1).tolist()  # [prompts, methods, 2]
+        for index, by_method, sequence, tokens in zip(members, by_prompt, sequences, explained, strict=True):
+            prompt, ids = plan.problems[index].prompt, tuple(plan.encoded[index].ids)
             if not all(np.isfinite(scores).all() for scores in by_method):
                 raise InputError(f"The model's activations are not finite on {prompt.text!r}.")
-            yield [Interactions(prompt.words, prompt.roles, scores) for scores in by_method]
+            yield [
+                Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self._token_text, pair))
+                for scores, pair in zip(by_method, tokens, strict=True)
+            ]
 
-    def by_position(self, prompt: str | Prompt, subsets: Sequence[int]) -> tuple[list[str], np.ndarray]:
+    def by_position(self, prompt: str | Prompt | Problem, subsets: Sequence[int]) -> tuple[list[str], np.ndarray]:
         """The prompt's tokens, and v read at each of them, not just the last: [subsets, layers, tokens]."""
-        if self.method.tap == "output":
+        if not self.method.reads_features:
             raise InputError("Scores by position need the score `cosine` or `projection`.")
-        [parsed] = _parse([prompt])
-        [(ids, owners)] = encode_prompts(self.tokenizer, [parsed])
-        kept = np.array([0, (1 << len(parsed.players)) - 1, *subsets])
-        pack, packed = Pack.of(masked_rows(np.array(ids), owners, self._planner.mask_id, kept)), self.packed()
+        encoded = self.plan([prompt]).encoded[0]
+        ids, kept = encoded.ids, np.array([0, encoded.subsets - 1, *subsets])
+        pack, packed = Pack.of(masked_rows(np.array(ids), encoded.owners, self._mask_id, kept)), self.packed()
         layers = []
 
         def take(_tap: str, _layer: int, features: Tensor) -> None:
@@ -124,7 +147,7 @@ class Probe:
 
         with full_precision(packed.device):
             packed.read(pack, pack.paths.ravel(), [self.method.tap], take)
-        return [self.tokenizer.decode([token]) for token in ids], torch.stack(layers, 1).cpu().numpy()
+        return [text_of_token(self.tokenizer, token) for token in ids], torch.stack(layers, 1).cpu().numpy()
 
     def packed(self) -> PackedModel:
         """The model as it is now, ready for this probe's arithmetic and mask."""
@@ -137,9 +160,3 @@ class Probe:
                 sums = [packed.embeddings(part).sum(0, dtype=torch.float64) for part in tokens.split(1024)]
             packed.blank = torch.stack(sums).sum(0) / len(tokens)
         return packed
-
-
-def _parse(prompts: Iterable[str | Prompt]) -> list[Prompt]:
-    if isinstance(prompts, str | Prompt):
-        raise InputError("Give a list of prompts, even for one.")
-    return [Prompt.parse(prompt) for prompt in prompts]

@@ -44,6 +44,9 @@ class Rows:
         self.stem = prompts[0].ids[:stem]
         tails = [Encoded(prompt.ids[stem:], prompt.owners[stem:]) for prompt in prompts]
         self.starts = np.cumsum([0, *(prompt.subsets for prompt in prompts)])  # each prompt's first cell
+        # For each prompt, the answer's token and the contrast's, or -1.
+        self.targets = np.array([-1 if prompt.target is None else prompt.target for prompt in prompts])
+        self.contrasts = np.array([-1 if prompt.contrast is None else prompt.contrast for prompt in prompts])
         # Millions of rows hold a few dozen distinct tokens, so they are stored as small codes into this.
         self._vocabulary = np.unique([mask, *(token for tail in tails for token in tail.ids)])
 

@@ -12,7 +12,7 @@ from focality.probe.rows import Part, Rows
 VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
 
 # Each takes d_N·d_T, ‖d_N‖² and ‖d_T‖², where d_T is f(x_T) - f(x_∅).
-FEATURE_SCORES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
+_FORMULAS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
     "cosine": lambda dot, full, masked: dot / (full * masked).sqrt(),
     "projection": lambda dot, full, masked: dot / full,
 }
@@ -21,7 +21,7 @@ FEATURE_SCORES: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
 def feature_score(name: str, dot: Tensor, full: Tensor, masked: Tensor, empty: Tensor) -> Tensor:
     """The score, or 0 where a shift vanishes beside `empty`, which is ‖f(x_∅)‖²."""
     vanishes = torch.minimum(full, masked) <= VANISHING**2 * empty
-    return torch.where(vanishes, 0.0, FEATURE_SCORES[name](dot, full, masked))
+    return torch.where(vanishes, 0.0, _FORMULAS[name](dot, full, masked))
 
 
 class FeatureScorer:
@@ -60,11 +60,29 @@ def log_odds(packed: PackedModel, hidden: Tensor, row: np.ndarray, tokens: Tenso
     for start in range(0, len(hidden), 256):  # logits are wide
         cells = slice(*np.searchsorted(row, [start, start + 256]))
         rows, token = packed.tensor(row[cells] - start), tokens[cells]
-        logits = packed.logits(hidden[start : start + 256]).double()
-        chosen, (top, best) = logits[rows, token], logits.max(1)
+        logits = packed.logits(hidden[start : start + 256])
+        chosen, (top, best) = logits[rows, token].double(), logits.max(1)
         # 1 - p is summed, not subtracted, for the one token whose p may round to 1.
-        rest = logits.scatter_(1, best[:, None], -torch.inf).logsumexp(1)
-        total = torch.logaddexp(top, rest)[rows]
+        second = logits.scatter_(1, best[:, None], -torch.inf).amax(1, keepdim=True)
+        rest = second[:, 0].double() + logits.sub_(second).exp_().sum(1).double().log()
+        total = torch.logaddexp(top.double(), rest)[rows]
         others = torch.where(token == best[rows], rest[rows], total + torch.log1p(-(chosen - total).exp()))
         results.append(chosen - others)
     return torch.cat(results)
+
+
+def answer_log_odds(packed: PackedModel, block_output: Tensor, rows: Rows, part: Part) -> Tensor:
+    """For each cell, through the lens: the log-odds of its prompt's target, or its logit less the contrast's."""
+    hidden, targets, contrasts = packed.finished(block_output), rows.targets[part.prompt], rows.contrasts[part.prompt]
+    scores = hidden.new_empty(len(part.cells), dtype=torch.float64)
+    if (alone := contrasts < 0).any():
+        needed, row = np.unique(part.row[alone], return_inverse=True)
+        scores[packed.tensor(alone)] = log_odds(
+            packed, hidden[packed.tensor(needed)], row, packed.tensor(targets[alone])
+        )
+    if (paired := ~alone).any():
+        tokens, column = np.unique([targets[paired], contrasts[paired]], return_inverse=True)
+        logits = packed.some_logits(hidden, packed.tensor(tokens))
+        ours, theirs = logits[packed.tensor(part.row[paired]), packed.tensor(column.reshape(2, -1))].double()
+        scores[packed.tensor(paired)] = ours - theirs
+    return scores

@@ -10,7 +10,7 @@ from focality.journal import Arrays, Journal
 from focality.models.packed import PackedModel
 from focality.probe.method import Method
 from focality.probe.rows import Part, Rows
-from focality.probe.scores import FeatureScorer, log_odds
+from focality.probe.scores import FeatureScorer, answer_log_odds, log_odds
 from focality.team import Team
 
 
@@ -44,8 +44,15 @@ class ScoringPass:
 
         games = np.split(scores, rows.starts[1:-1])
         for game in games:
-            game -= game[0].copy()  # only log-odds is not 0 at ∅ already
+            game -= game[0].copy()  # only log-odds are not 0 at ∅ already
         return [np.split(game.T, self._columns[1:-1]) for game in games]
+
+    def explained(self, method: Method) -> np.ndarray:
+        """After `run`, [prompts, 2]: the token that the method explains and its contrast, or -1 where there is none."""
+        rows, none = self._rows, np.full(len(self._rows.full), -1)
+        if method.tap == "output":
+            return np.stack([self._predicted.cpu().numpy()[rows.full], none], 1)
+        return np.stack([none, none] if method.reads_features else [rows.targets, rows.contrasts], 1)
 
     def _features(self, pack: slice) -> Arrays:
         found = {}
@@ -89,6 +96,8 @@ class ScoringPass:
             if tap == "output":
                 tokens = self._predicted[packed.tensor(self._rows.full[part.prompt])]
                 values = [log_odds(packed, features, part.row, tokens)] * len(readers)
+            elif tap == "lens":
+                values = [answer_log_odds(packed, features, self._rows, part)] * len(readers)
             else:
                 values = scorer([self._methods[i].score for i in readers], features, self._anchors[tap, layer])
             for i, value in zip(readers, values, strict=True):

@@ -7,14 +7,15 @@ import pandas as pd
 
 from focality.models.families import published
 from focality.report.charts import Panel, bars, lines
-from focality.report.figure import Figure
+from focality.report.figure import Figure, type_colours
 from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol
 from focality.stats.curves import ALL, Curves, stacked
+from focality.tasks.shots import FormatSettings
 
 
 def accuracy(targets: Sequence[Curves]) -> Figure:
     table = stacked(targets, "accuracy")
-    paper = {t.name: published(t.about.model).accuracy if t.about.untuned else {} for t in targets}
+    paper = {t.name: published(t.about.model).accuracy if _is_as_published(t) else {} for t in targets}
     table["paper"] = [
         paper[target].get(task, np.nan) if subset == ALL else np.nan
         for target, task, subset in zip(table["target"], table["task"], table["subset"], strict=True)
@@ -30,6 +31,10 @@ def accuracy(targets: Sequence[Curves]) -> Figure:
         bars(panels, "target", "target", 2, marks=marks),
         table,
     )
+
+
+def _is_as_published(target: Curves) -> bool:
+    return target.about.untuned and target.about.prompt_format == FormatSettings()
 
 
 def accuracy_by_template(targets: Sequence[Curves]) -> Figure:
@@ -56,7 +61,7 @@ def side_by_side(table: pd.DataFrame, task: str) -> Figure:
         f"side-by-side-{task}",
         f"Task {task}: focality by layer",
         f"Above 1, a layer favours that type (R) or order (κ) of interaction. Targets share their scales. {INTERVALS}",
-        lines(panels, "layer", "group", max(2, columns)),
+        lines(panels, "layer", "group", max(2, columns), colours=type_colours(table["group"])),
         table,
     )
 

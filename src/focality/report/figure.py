@@ -1,8 +1,9 @@
 """A figure, and the colours and labels of all figures. One definition serves the page, W&B and notebooks."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,8 @@ COLOURS = {
 }
 # For targets and tasks: Paul Tol's muted colours, so that none is mistaken for a type.
 OTHERS = ("#332288", "#CC6677", "#44AA99", "#999933", "#882255", "#88CCEE", "#AA4499", "#117733", "#DDCC77")
+# For the types of a user's own roles, of which there can be 15 besides context_free. Single roles come first.
+_OWN_TYPES = ("#0072B2", "#E69F00", "#009E73", "#D55E00", *OTHERS, "#661100", "#000000")
 DIVERGING = [[0, "#2166AC"], [0.5, "#F7F7F7"], [1, "#B2182B"]]
 DASHES = ("solid", "dash", "dot", "dashdot", "longdash")
 
@@ -57,6 +60,14 @@ def numbers(values: Any) -> list[Any]:
 
 def palette(names: Sequence[Any]) -> dict[Any, str]:
     return {name: COLOURS.get(name, OTHERS[i % len(OTHERS)]) for i, name in enumerate(dict.fromkeys(names))}
+
+
+def type_colours(groups: Iterable[str]) -> dict[str, str]:
+    """For one task's types in their order, and any other groups. A role has the colour of its own type."""
+    names = list(dict.fromkeys(groups))
+    taken = {COLOURS[name] for name in names if name in COLOURS}
+    spare = cycle(colour for colour in _OWN_TYPES if colour not in taken)
+    return COLOURS | {name: next(spare) for name in names if name not in COLOURS}
 
 
 def gradient(names: Sequence[Any]) -> dict[Any, str]:

@@ -19,6 +19,7 @@ from focality.report.csv_text import csv_bytes
 from focality.report.figure import Figure
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
+from focality.runs.readings import Reading
 from focality.stats.comparison import Comparison
 from focality.stats.curves import Curves
 from focality.stats.differences import differences
@@ -34,6 +35,7 @@ class Section:
     figures: Sequence[Figure] = ()
     notes: Sequence[str] = ()
     table: pd.DataFrame | None = None
+    reading: Reading | None = None
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,14 @@ class Report(Comparison):
             sections.append(Section("Rounding noise", notes=[note], table=self.checks["noise"]))
         for study in self.studies:
             answer = f"The model continues with “{study.continuation}”."
-            sections.append(Section(f"{study.target} on “{study.text}”", prompt_figures(study), [answer]))
+            sections.append(
+                Section(
+                    f"{study.target} on “{study.text}”",
+                    prompt_figures(study),
+                    [answer, f"Method: {study.method}."],
+                    reading=study.reading,
+                )
+            )
         return sections
 
     def write(self, path: Path) -> None:

@@ -8,10 +8,12 @@ import pandas as pd
 from focality.games.focality import divide
 from focality.games.interactions import Interactions, members
 from focality.report.charts import Panel, bars, heat_maps, lines
-from focality.report.figure import COLOURS, Figure, numbers, text
+from focality.report.figure import Figure, numbers, text, type_colours
 from focality.report.grid import Grid
+from focality.runs.readings import Reading, explanation
 
 TOP = 10
+LAST_TOKENS = 40  # whose scores are drawn; fixed text before a prompt can have hundreds
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class PromptStudy:
     first_layer_is_blind: bool = False
     tokens: tuple[str, ...] = ()
     by_position: dict[str, np.ndarray] | None = None  # a description of the mask: v, [layers, tokens]
+    method: str = ""  # with the format, in words
+
+    @property
+    def reading(self) -> Reading:
+        return Reading("", self.game.sequence or self.text, explanation(self.game.target, self.game.contrast))
 
 
 def layer_name(game: Interactions, layer: int) -> str:
@@ -35,8 +42,9 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     layer = layer or len(game.scores)
     top = game.top(k, layer)
     table = pd.DataFrame(top).assign(words=[" ".join(found.words) for found in top], layer=layer)
+    colours = type_colours(game.types)
     words = [
-        f'<span style="color:{COLOURS[role]}">{text(word)}</span>'
+        f'<span style="color:{colours[role]}">{text(word)}</span>'
         for word, role in zip(game.labels, game.roles, strict=True)
     ]
     labels = [" ".join(words[i] for i in members(found.subset)) or "∅" for found in top]
@@ -48,14 +56,14 @@ def strongest(game: Interactions, layer: int | None = None, k: int = TOP) -> Fig
     for kind, rows in table.groupby("type", sort=False):
         bar = {"type": "bar", "orientation": "h", "x": rows["effect"].tolist(), "y": rows.index.tolist(), "width": 0.7}
         grid.add(
-            bar | axes | {"name": kind, "marker": {"color": COLOURS[kind]}, "showlegend": True, "hoverinfo": "x+name"}
+            bar | axes | {"name": kind, "marker": {"color": colours[kind]}, "showlegend": True, "hoverinfo": "x+name"}
         )
     grid.layout["barmode"] = "overlay"
     return Figure(
         "strongest",
         f"The {len(top)} strongest interactions",
         "Each bar is what a set of words adds to the score only when all of them are present. "
-        "Operands are blue and operators orange; a small number tells repeated words apart.",
+        "A word has the colour of its role, as under Shapley values; a small number tells repeated words apart.",
         grid.spec(),
         table,
     )
@@ -75,7 +83,7 @@ def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, sk
         )
         for i, s in enumerate(game.top(k, layer), 1)
     )
-    colours = dict(zip(table["set"], table["type"].map(COLOURS), strict=True))
+    colours = dict(zip(table["set"], table["type"].map(type_colours(game.types)), strict=True))
     spec = lines([Panel("", table, "|I| / Z")], "layer", "set", 1, colours=colours)
     for i, trace in enumerate(spec["data"]):  # sets of one type share a colour, so markers tell them apart
         trace |= {"mode": "lines+markers", "marker": {"symbol": i % 25, "size": 7}}
@@ -108,20 +116,27 @@ def shapley(game: Interactions, layer: int | None = None) -> Figure:
     layer = layer or len(game.scores)
     table = pd.DataFrame({"word": game.labels, "role": game.roles, "value": game.shapley_values()[layer - 1]})
     caption = "Each word's fair share of the whole prompt's score: every interaction is split evenly among its words."
-    spec = bars([Panel(layer_name(game, layer).capitalize(), table, "Shapley value")], "word", "role", 1)
+    spec = bars(
+        [Panel(layer_name(game, layer).capitalize(), table, "Shapley value")],
+        "word",
+        "role",
+        1,
+        colours=type_colours(game.types),
+    )
     return Figure("shapley", "Shapley values", caption, spec, table)
 
 
 def positions(tokens: tuple[str, ...], by_position: dict[str, np.ndarray]) -> Figure:
-    panels = []
-    for mask, scores in by_position.items():
+    panels, tokens = [], tokens[-LAST_TOKENS:]
+    for mask, all_scores in by_position.items():
+        scores = all_scores[:, -LAST_TOKENS:]
         layer, token = np.indices(scores.shape).reshape(2, -1)
         columns = {"mask": mask, "layer": layer + 1, "token": token, "text": np.array(tokens)[token]}
         panels.append(Panel(mask, pd.DataFrame(columns | {"value": scores.ravel()}), "Layer", scale="v"))
     ticks = {
         "tickmode": "array",
         "tickvals": numbers(range(len(tokens))),
-        "ticktext": [text(t.strip() or "␣") for t in tokens],
+        "ticktext": [text(t.replace("\n", "↵").strip() or "␣") for t in tokens],
     }
     return Figure(
         "positions",

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from focality.games.focality import SUMMARIES, TYPES
+from focality.games.roles import CONTEXT_FREE, ORDER_SUMMARIES, TYPES
 from focality.report.charts import Panel, heat_maps, lines
-from focality.report.figure import Figure, gradient, palette
+from focality.report.figure import Figure, gradient, type_colours
 from focality.stats.curves import ALL, UNTRAINED, Curves
 
 NULLS = ["null_low", "null_high"]
@@ -17,12 +17,12 @@ MOST_STOPS = 36  # of a slider over epochs, each of which holds every curve agai
 
 def split(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The rows of R and those of κ, without null bands: four in one panel would hide each other."""
-    table, is_type = table.drop(columns=NULLS, errors="ignore"), table["group"].isin(TYPES)
+    table, is_type = table.drop(columns=NULLS, errors="ignore"), ~table["group"].isin(ORDER_SUMMARIES)
     return table[is_type], table[~is_type]
 
 
 def symbol(group: str) -> str:
-    return "R" if group in TYPES else "κ"
+    return "κ" if group in ORDER_SUMMARIES else "R"
 
 
 def by_task(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
@@ -61,7 +61,7 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
             Panel(f"Task {task}: focality by type", types, "R"),
             Panel(f"Task {task}: focality by order", orders, "κ"),
         ]
-    colours = palette(SUMMARIES) | {"accuracy": "#222222"}
+    colours = type_colours(bands["group"]) | {"accuracy": "#222222"}
     return Figure(
         "timeline",
         "Accuracy beside focality",
@@ -121,14 +121,18 @@ def by_layer(curves: Curves) -> Figure:
         "by-layer",
         "Focality by layer",
         f"Above 1, a layer favours that type or order of interaction. Drag the slider through the epochs. {INTERVALS}",
-        lines(panels, "layer", "group", 2, slider="epoch"),
+        lines(panels, "layer", "group", 2, colours=type_colours(curves.by_layer["group"]), slider="epoch"),
         curves.by_layer,
     )
 
 
 def stage_ends(curves: Curves) -> Figure:
     names = {0: "before training"} | {stage.end: f"after {stage.name}" for stage in curves.about.stages}
-    table = curves.by_layer.query("group in ('operand_operator', 'operator', 'high_order') and epoch in @names")
+    table = curves.by_layer[
+        curves.by_layer["epoch"].isin(names) & ~curves.by_layer["group"].isin([CONTEXT_FREE, "low_order"])
+    ]
+    is_arithmetic = table["task"].map({task: probed.types == TYPES for task, probed in curves.probed.items()})
+    table = table[~is_arithmetic | (table["group"] != "operand")]  # the paper's claims are about the others
     table = table.assign(when=table["epoch"].map(names)).drop(columns=NULLS)
     groups = table.groupby(["task", "group"], sort=False)
     panels = [Panel(f"Task {task}: {group}", rows, symbol(group)) for (task, group), rows in groups]
@@ -158,20 +162,21 @@ def orders(table: pd.DataFrame, task: str, by: str = "") -> Figure:
 
 
 def controls(curves: Curves) -> Figure:
-    plain = curves.by_layer[curves.by_layer["group"].isin(TYPES)]
+    plain = curves.by_layer[~curves.by_layer["group"].isin(ORDER_SUMMARIES)]
     table = pd.concat([plain.assign(measure="R"), curves.matched.assign(measure="matched for order")])
     groups = table.groupby(["task", "group"], sort=False)
     return Figure(
         "controls",
         "Is it the roles, or would any words do?",
         "Grey is where R falls 95% of the time when the roles go to random words; only a solid curve outside "
-        "it is about operands or operators. The dashed curve compares each type with sets of the same sizes, "
+        "it is about those roles. The dashed curve compares each type with sets of the same sizes, "
         "so it is 1 if order explains everything.",
         lines(
             [Panel(f"Task {t}: {g}", rows, "R") for (t, g), rows in groups],
             "layer",
             "group",
             4,
+            colours=type_colours(table["group"]),
             dash="measure",
             slider="epoch",
         ),
@@ -188,7 +193,7 @@ def right_and_wrong(curves: Curves) -> Figure:
         "Right and wrong answers",
         "Where the solid and dashed curves part, focality differs between the prompts answered right and wrong; "
         f"they may also differ in template. A missing curve has no prompts. {INTERVALS}",
-        lines(panels, "layer", "group", 3, dash="answered", slider="epoch"),
+        lines(panels, "layer", "group", 3, colours=type_colours(table["group"]), dash="answered", slider="epoch"),
         table,
     )
 

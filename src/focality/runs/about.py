@@ -1,6 +1,7 @@
 """What is needed to understand a set of tables without the model that gave them."""
 
 import json
+from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -11,11 +12,14 @@ from pydantic import ConfigDict, Field, ValidationError
 from focality.errors import InputError, blaming
 from focality.probe.method import Method
 from focality.runs.dotted_keys import FREE, flatten, is_under
+from focality.runs.migration import about_from_format_1
 from focality.runs.schedule import Schedule, StageSize
-from focality.tasks.sampling import Selection
+from focality.tasks.problem import Format, Problem
+from focality.tasks.sampling import DataSettings, Selection, select
+from focality.tasks.shots import FormatSettings
 from focality.tasks.task import Checked
 
-FORMAT = 1
+FORMAT = 2
 _LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
 
 
@@ -47,6 +51,7 @@ class About(Checked):
     model_files: dict[str, str] | None = None  # the SHA-256 of the weights, configuration and tokenizer, by file
     start_adapter: str | None = None  # the fingerprint of the adapter that `lora.start_from` named
     method: Method
+    prompt_format: FormatSettings = FormatSettings()
     mask_token: str  # what `method.mask` came to for this model
     layers: int
     first_layer_is_blind: bool
@@ -67,7 +72,7 @@ class About(Checked):
     @property
     def _recipe(self) -> tuple[object, ...]:
         settings = {key: value for key, value in flatten(self.settings).items() if not is_under(key, ("seed", *FREE))}
-        return settings, self.method, self.selections
+        return settings, self.method, self.prompt_format, self.selections
 
     @property
     def every_n_steps(self) -> int | None:
@@ -76,6 +81,18 @@ class About(Checked):
     @property
     def start_from(self) -> str | None:
         return self.settings["lora"]["start_from"]
+
+    @property
+    def data(self) -> DataSettings:
+        return DataSettings.model_validate(self.settings.get("data", {}))
+
+    def formats(self) -> Mapping[str, Format]:
+        """Of each of the run's tasks."""
+        return self.prompt_format.by_task(self.selections, self.data)
+
+    def problems(self, trained: Collection[str] = ()) -> tuple[list[Problem], list[Problem]]:
+        """Those that the run answers, and those that it probes."""
+        return select(self.selections, trained, self.formats())
 
     def require_own(self, other: "About | None", epoch: float, expected: float, path: Path) -> None:
         """For a checkpoint in this run's folder, with its own description and epoch."""
@@ -90,10 +107,12 @@ class About(Checked):
 
     @classmethod
     def parse(cls, text: str | bytes, source: Path) -> Self:
-        damage = ValueError, KeyError, TypeError, RecursionError
+        damage = ValueError, KeyError, AttributeError, TypeError, RecursionError
         with blaming(f"{source} is cut off, damaged or not from focality", *damage):
             fields = json.loads(text)
             newer = fields["format"] > FORMAT
+            if fields["format"] == 1:
+                fields = about_from_format_1(fields)
         if newer:
             raise NewerFormat(
                 f"{source} has format {fields['format']}, and this release reads up to {FORMAT}. Upgrade focality."

@@ -12,13 +12,21 @@ from pandas.api.types import union_categoricals
 from pyarrow import parquet
 
 from focality.errors import blaming
+from focality.tasks.answers import canonical
 
 _RUN = b"focality.run"
 
 
-def categorical(values: Sequence[str]) -> pd.Categorical:
+def categorical(values: Sequence[str | None]) -> pd.Categorical:
     """The categories keep the order in which they first come."""
-    return pd.Categorical(values, pd.Index(list(dict.fromkeys(values)), dtype="str"))
+    return pd.Categorical(
+        values, pd.Index([value for value in dict.fromkeys(values) if value is not None], dtype="str")
+    )
+
+
+def answer_texts(column: pd.Series) -> pd.Series:
+    """A column of answers as text, whether it holds numbers or text. What is missing stays so."""
+    return column.map(canonical, na_action="ignore").astype("string")
 
 
 def labelled(table: pd.DataFrame, **labels: Any) -> pd.DataFrame:
@@ -33,15 +41,15 @@ def concat(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Like pandas' own, which would turn categorical columns with unlike categories into text."""
     if not (filled := [table for table in tables if len(table)]):
         return tables[0]
-    return pd.DataFrame(
-        {
-            name: union_categoricals([table[name] for table in filled])
-            if isinstance(dtype, pd.CategoricalDtype)
-            else pd.concat([table[name] for table in filled], ignore_index=True)
-            for name, dtype in filled[0].dtypes.items()
-        },
-        copy=False,
-    )
+    return pd.DataFrame({name: _joined([table[name] for table in filled]) for name in filled[0]}, copy=False)
+
+
+def _joined(columns: Sequence[pd.Series]) -> Any:
+    if isinstance(columns[0].dtype, pd.CategoricalDtype):
+        return union_categoricals(columns)
+    if len({isinstance(column.dtype, pd.StringDtype) for column in columns}) > 1:  # only answers can be either
+        columns = [answer_texts(column) for column in columns]
+    return pd.concat(columns, ignore_index=True)
 
 
 def to_parquet(table: pd.DataFrame, run: str | None = None) -> bytes:
@@ -62,7 +70,10 @@ def from_parquet(content: bytes, run: str | None = None) -> pd.DataFrame:
         raise ValueError("some of its rows are gone")
     if run and (table.schema.metadata or {}).get(_RUN, run.encode()) != run.encode():
         raise ValueError("it is from another run")
-    return table.to_pandas()
+    frame = table.to_pandas()
+    for name in (name for name, dtype in frame.dtypes.items() if dtype == "category" and dtype.categories.empty):
+        frame[name] = categorical([None]).repeat(len(frame))  # Parquet forgets that they would be text
+    return frame
 
 
 def read_table(path: Path, run: str | None = None) -> pd.DataFrame:

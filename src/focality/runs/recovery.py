@@ -113,10 +113,18 @@ def _check_measurements(
     recovery: Recovery, folder: RunFolder, about: About, schedule: Schedule, whole: list[int]
 ) -> None:
     last_step, present = schedule.epoch_end(recovery.done).step, folder.measured_steps()
+    _, probed = about.problems()
     has_weights = {*whole, *([] if about.start_from and recovery.done else [0])}
     for moment in schedule.moments(about.every_n_steps):
-        if moment.step > last_step or folder.tables(about, moment.step):
+        if moment.step > last_step:
             continue
+        if tables := folder.tables(about, moment.step):
+            if recovery.done == schedule.epochs or tables.has_the_players_of(probed):
+                continue
+            # Format 1 found other words in a few prompts, and a run's epochs must all be of the same games.
+            recovery.notices.append(f"Epoch {moment.epoch:.4g} was probed with other words as players.")
+            recovery.aside.append(folder.measurement(moment.step))
+            present.remove(moment.step)
         if moment.epoch not in has_weights:
             recovery.notices.append(
                 f"Epoch {moment.epoch:.4g} has no whole tables and no checkpoint, so it stays a gap."

@@ -3,22 +3,35 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from focality.files import whole
-from focality.games.focality import TYPES, Profile
+from focality.games.focality import Profile
 from focality.probe.method import Method
 from focality.runs.frames import categorical, concat, labelled, read_table, to_parquet
+from focality.runs.migration import with_new_columns
 from focality.runs.schedule import Moment
-from focality.tasks.answers import first_number, is_correct
-from focality.tasks.task import Problem
-from focality.tasks.words import MAX_PLAYERS
+from focality.tasks.answers import Continuation, canonical, whole_number
+from focality.tasks.problem import Problem
 
 NAMES = ("accuracy", "focality", "controls")
-GROUPS = (*TYPES, *(f"order_{m}" for m in range(1, MAX_PLAYERS + 1)))
+
+
+class ProbedPrompt(NamedTuple):
+    """What the tables keep of one probed prompt."""
+
+    profile: Profile
+    sequence: str | None = None
+    explained: str | None = None  # None for a score of features
+    contrast: str | None = None
+
+
+def groups_of(types: Sequence[str], players: int) -> list[str]:
+    """The groups of the focality table, in the order of a profile's columns."""
+    return [*types, *(f"order_{m}" for m in range(1, players + 1))]
 
 
 @dataclass(frozen=True)
@@ -33,7 +46,7 @@ class Tables:
 
     @classmethod
     def read(cls, folder: Path, run: str | None = None) -> Self:
-        return cls(*(read_table(folder / f"{name}.parquet", run) for name in NAMES))
+        return cls(*(with_new_columns(name, read_table(folder / f"{name}.parquet", run)) for name in NAMES))
 
     def write(self, folder: Path, run: str | None) -> None:
         with whole(folder) as scratch:
@@ -44,6 +57,11 @@ class Tables:
     def at(self, moment: Moment) -> "Tables":
         return Tables(*(labelled(getattr(self, name), **moment._asdict()) for name in NAMES))
 
+    def has_the_players_of(self, problems: Sequence[Problem]) -> bool:
+        """For those of these problems that it has probed."""
+        stored = dict(zip(self.controls["prompt"], self.controls["roles"], strict=True))
+        return all(stored[p.text].split() == list(p.prompt.roles) for p in problems if p.text in stored)
+
     def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Tables":
         return Tables(_only(self.accuracy, answered), _only(self.focality, probed), _only(self.controls, probed))
 
@@ -52,9 +70,22 @@ def _only(table: pd.DataFrame, prompts: Collection[str]) -> pd.DataFrame:
     return table[table["prompt"].isin(prompts)]
 
 
-def _numbers(values: Sequence[Any]) -> np.ndarray:
-    whole_numbers = all(isinstance(value, int) and abs(value) < 2**63 for value in values)
-    return np.array([np.nan if v is None else v for v in values], np.int64 if whole_numbers else np.float64)
+def _answer_columns(answers: Sequence[str | None], *others: Sequence[str | None]) -> list[Any]:
+    """From canonical text. The columns hold numbers if a float holds every answer exactly, and else that text."""
+    if all(map(_fits_a_float, filter(None, set(answers)))):
+        return [_numbers(column) for column in (answers, *others)]
+    return [pd.array(column, "string") for column in (answers, *others)]
+
+
+def _fits_a_float(answer: str) -> bool:
+    number = whole_number(answer)
+    return number is not None and number.copy_abs() <= 2**53 and canonical(float(number)) == answer
+
+
+def _numbers(texts: Sequence[str | None]) -> np.ndarray:
+    values = np.array([np.nan if text is None else float(text) for text in texts])
+    is_whole = np.isfinite(values).all() and (values == values.round()).all() and (np.abs(values) <= 2**53).all()
+    return values.astype(np.int64) if is_whole else values
 
 
 def _identity(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
@@ -72,7 +103,7 @@ def samples_table(stages: Mapping[str, Sequence[Problem]]) -> pd.DataFrame:
         {
             "stage": categorical([name for name, stage in stages.items() for _ in stage]),
             **_identity(problems),
-            "answer": _numbers([problem.answer for problem in problems]),
+            "answer": _answer_columns([problem.grader.answer for problem in problems])[0],
             "fact": categorical([problem.fact for problem in problems]),
         }
     )
@@ -83,47 +114,63 @@ def _flags(values: Sequence[bool | None]) -> Any:
 
 
 def accuracy_table(
-    problems: Sequence[Problem], continuations: Sequence[str], trained_facts: Collection[str] = ()
+    problems: Sequence[Problem],
+    continuations: Sequence[Continuation],
+    trained_facts: Collection[str] = (),
+    not_probed: Mapping[str, str] | None = None,
 ) -> pd.DataFrame:
-    correct = [
-        None if p.answer is None else is_correct(c, p.answer) for p, c in zip(problems, continuations, strict=True)
-    ]
+    """`not_probed` has the reason for each prompt that was to be probed and could not be."""
+    answers = [problem.grader.answer for problem in problems]
+    predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
+    correct = [None if a is None else a == p for a, p in zip(answers, predictions, strict=True)]
+    majorities = [None if problem.majority is None else canonical(problem.majority) for problem in problems]
+    answer, prediction, majority = _answer_columns(answers, predictions, majorities)
     return pd.DataFrame(
         {
             **_identity(problems),
-            "answer": _numbers([problem.answer for problem in problems]),
-            "prediction": _numbers([first_number(text) for text in continuations]),
+            "answer": answer,
+            "prediction": prediction.astype(np.float64) if isinstance(prediction, np.ndarray) else prediction,
             "correct": _flags(correct),
-            "continuation": pd.array(continuations, "str"),
-            "majority": _numbers([problem.majority for problem in problems]),
+            "continuation": pd.array([continuation.written for continuation in continuations], "str"),
+            "majority": majority,
             "fact": categorical([problem.fact for problem in problems]),
             "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
+            "sequence": categorical([continuation.read for continuation in continuations]),
+            "not_probed": categorical([(not_probed or {}).get(problem.text) for problem in problems]),
         }
     )
 
 
-def focality_table(problems: Sequence[Problem], profiles: Sequence[Profile], method: Method) -> pd.DataFrame:
+def focality_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], method: Method) -> pd.DataFrame:
     """A row for each prompt, layer and group."""
+    profiles = [each.profile for each in probed]
     sizes = [len(profile.focality) for profile in profiles]
+    codes: dict[str, int] = {}
     layers, groups = [np.empty(0, np.int16)], [np.empty(0, np.int16)]
-    for problem, size in zip(problems, sizes, strict=True):
-        layer, group = np.divmod(np.arange(size, dtype=np.int16), len(TYPES) + len(problem.prompt.players))
+    for profile, size in zip(profiles, sizes, strict=True):
+        own = [codes.setdefault(name, len(codes)) for name in groups_of(profile.types, len(profile.roles))]
+        layer, group = np.divmod(np.arange(size, dtype=np.int16), len(own))
         layers.append(layer + 1)
-        groups.append(group)
-    group_codes = np.concatenate(groups)
+        groups.append(np.array(own, np.int16)[group])
     columns = {name: column.repeat(sizes) for name, column in _identity(problems).items()} | {
         "layer": np.concatenate(layers),
-        "group": pd.Categorical.from_codes(group_codes, pd.Index(GROUPS[: group_codes.max(initial=-1) + 1], "str")),
+        "group": pd.Categorical.from_codes(np.concatenate(groups), pd.Index(list(codes), "str")),
         "value": np.concatenate([[], *(profile.focality for profile in profiles)]),
     }
-    return _with_method(pd.DataFrame(columns, copy=False), method)
+    read = {name: column.repeat(sizes) for name, column in _sequences(probed, "sequence", "explained").items()}
+    return _with_method(pd.DataFrame(columns, copy=False), method).assign(**read)
 
 
-def controls_table(problems: Sequence[Problem], profiles: Sequence[Profile], method: Method) -> pd.DataFrame:
+def controls_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], method: Method) -> pd.DataFrame:
     """A row for each prompt, with what the controls need of its interactions."""
-    arrays = pd.DataFrame(profiles, columns=Profile._fields).drop(columns="focality")
-    roles = pd.array([" ".join(problem.prompt.roles) for problem in problems], "str")
-    return _with_method(pd.DataFrame(_identity(problems) | {"roles": roles}).join(arrays), method)
+    arrays = pd.DataFrame([each.profile for each in probed], columns=Profile._fields).drop(columns="focality")
+    arrays["roles"] = pd.array([" ".join(roles.tolist()) for roles in arrays["roles"]], "str")
+    table = _with_method(pd.DataFrame(_identity(problems)).join(arrays), method)
+    return table.assign(**_sequences(probed, "sequence", "explained", "contrast"))
+
+
+def _sequences(probed: Sequence[ProbedPrompt], *names: str) -> dict[str, pd.Categorical]:
+    return {name: categorical([getattr(each, name) for each in probed]) for name in names}
 
 
 def _with_method(table: pd.DataFrame, method: Method) -> pd.DataFrame:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from focality.games.focality import SUMMARIES
 from focality.runs.about import StageSpan
 from focality.stats.curves import Curves, by_template
 from focality.stats.snapshot import Snapshot
@@ -40,8 +39,10 @@ class Quantity:
         if task not in curves.probed:
             raise Unmeasured(f"no prompts of task {task} were probed")
         probed = _snapshot(curves, epoch).probed[task]
+        if self.group not in probed.summaries:
+            raise Unmeasured(f"the prompts of task {task} have roles of their own, and no type {self.group}")
         sums = probed.matched_bands if self.matched else probed.bands
-        return by_template(sums.mean_of(self.bands)[:, SUMMARIES.index(self.group)], probed.prompts)
+        return by_template(sums.mean_of(self.bands)[:, probed.summaries.index(self.group)], probed.prompts)
 
 
 ACCURACY, OPERAND_OPERATOR = Quantity(), Quantity("operand_operator")

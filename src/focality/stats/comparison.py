@@ -7,7 +7,10 @@ from functools import cached_property
 import pandas as pd
 
 from focality.errors import InputError
+from focality.games.roles import ORDER_SUMMARIES, TYPES
+from focality.runs.frames import answer_texts
 from focality.runs.history import History, gap_notice
+from focality.runs.readings import not_probed_notice
 from focality.runs.tables import NAMES, Tables
 from focality.stats.curves import ALL, Curves, stacked
 
@@ -51,9 +54,11 @@ class Comparison:
         keys = ["target", "tap", "score", "mask", "epoch", "task"]
         accuracy = stacked(targets, "accuracy").loc[lambda t: t["subset"] == ALL].rename(columns={"value": "accuracy"})
         late = stacked(targets, "by_band").loc[lambda t: t["band"] == "late"]
-        groups = late.pivot(index=keys, columns="group", values="value")[late["group"].unique()]
+        groups = late.pivot(index=keys, columns="group", values="value")
+        groups = groups[sorted(late["group"].unique(), key=lambda group: group in ORDER_SUMMARIES)]
         rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
-        return rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
+        table = rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
+        return table.assign(format=table["target"].map({t.name: str(t.about.prompt_format) for t in targets}))
 
     @cached_property
     def caveats(self) -> list[str]:
@@ -66,6 +71,12 @@ class Comparison:
         if len({target.about.method for target in targets}) > 1:
             methods = "; ".join(f"{target.name} by {target.about.method}" for target in targets)
             caveats.append(f"Focality is not comparable, since the targets were probed differently: {methods}.")
+        if len({target.about.prompt_format for target in targets}) > 1:
+            formats = "; ".join(f"{target.name}: {target.about.prompt_format}" for target in targets)
+            caveats.append(f"The targets read the prompts in different formats ({formats}).")
+        for target in (target for target in targets if target.not_probed):
+            reasons = list(target.not_probed.values())
+            caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
         if unlike := sorted(self._unlike_games):
             caveats.append(
                 f"Focality is not compared on {len(unlike)} prompt(s), such as {unlike[0]!r}, since their words have "
@@ -76,7 +87,8 @@ class Comparison:
         if targets and not targets[0].answers:
             caveats.append("There is no accuracy, since no prompt has an `answer`.")
         for task, probed in {task: probed for target in targets for task, probed in target.probed.items()}.items():
-            if len(lacking := probed.prompts.index[~probed.prompts["roles"].str.contains("operator")]):
+            lacking = probed.prompts.index[~probed.prompts["roles"].str.contains("operator")]
+            if probed.types == TYPES and len(lacking):
                 caveats.append(
                     f"{len(lacking)} of the {len(probed.prompts)} prompts of task {task}, such as {lacking[0]!r}, have "
                     "no operator word, so the means of `operator` and `operand_operator` leave them out. "
@@ -87,10 +99,10 @@ class Comparison:
 
 def require_same_answers(keys: Mapping[str, pd.DataFrame]) -> None:
     """Each table has the columns `prompt` and `answer`, and is named after where it comes from."""
-    known: dict[str, tuple[str, float]] = {}
+    known: dict[str, tuple[str, str]] = {}
     for source, table in keys.items():
         rows = table.dropna(subset="answer")
-        for prompt, answer in zip(rows["prompt"], rows["answer"], strict=True):
+        for prompt, answer in zip(rows["prompt"], answer_texts(rows["answer"]), strict=True):
             first_source, first_answer = known.setdefault(prompt, (source, answer))
             if first_answer != answer:
                 raise InputError(

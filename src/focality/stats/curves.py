@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from focality.games.focality import BANDS, SUMMARIES, TYPES, divide
+from focality.games.focality import BANDS, divide
 from focality.runs.history import History
 from focality.runs.schedule import Moment
 from focality.stats.contrasts import contrast
@@ -39,6 +39,7 @@ class Curves:
             history.latest()  # it names the cause
         self.last_moment, last = next(reversed(self.measured.items()))
         self.answers, self.probed = last.answers, last.probed  # the prompts are the same in every epoch
+        self.readings, self.not_probed = last.readings, last.not_probed
         self._moments = [moment for moment in history.moments if moment.step <= self.last_moment.step]
         self.epochs = np.array([moment.epoch for moment in self._moments])
         self.layers = np.arange(1, self.about.layers + 1)
@@ -68,7 +69,7 @@ class Curves:
             untrained = ~prompts["fact_trained"].fillna(True).to_numpy(bool)
             if untrained.any() and (len(self.history.samples) or not untrained.all()):
                 subsets[UNTRAINED] = untrained
-            correct, hits = self._correct(task), prompts["answer"] == prompts["majority"]
+            correct, hits = self._correct(task), prompts["majority_is_right"]
             for subset, chosen in subsets.items():
                 labels = {"task": task, "subset": subset}
                 table = self._with_change(correct[chosen], prompts[chosen], labels, of_accuracy=True)
@@ -85,7 +86,7 @@ class Curves:
             shares = divide(by_template.sum().to_numpy(), counts.to_numpy())
             no_interval = np.full(shares.shape, np.nan)  # within one template, Wilson's alone fits
             found = Estimate(shares, no_interval, no_interval, counts.to_numpy())
-            baselines = (prompts["answer"] == prompts["majority"]).groupby(templates, sort=False).mean()
+            baselines = prompts["majority_is_right"].groupby(templates, sort=False).mean()
             table = _tidy(found, {"task": task}, template=counts.index, epoch=self.epochs)
             tables.append(table.assign(baseline=baselines.to_numpy().repeat(len(self.epochs))))
         return _at_least_wilson(_join(tables))
@@ -96,7 +97,7 @@ class Curves:
         tables = []
         for task, probed in self.probed.items():
             values = self._band_means(task)
-            table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=SUMMARIES)
+            table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=probed.summaries)
             tables.append(table.assign(**self._null_band(task, lambda probed: probed.null_by_band)))
         return _join(tables)
 
@@ -104,21 +105,24 @@ class Curves:
     def by_layer(self) -> pd.DataFrame:
         """The same by layer. `null_low` to `null_high` is where R falls when roles go to random words."""
         tables = []
-        for task in self.probed:
-            table = self._layer_table(task, lambda probed: probed.by_layer, {}, group=SUMMARIES)
+        for task, probed in self.probed.items():
+            table = self._layer_table(task, lambda each: each.by_layer, {}, group=probed.summaries)
             tables.append(table.assign(**self._null_band(task, lambda probed: probed.null_by_layer)))
         return _join(tables)
 
     @cached_property
     def matched(self) -> pd.DataFrame:
         """R matched for order, by layer."""
-        return _join(self._layer_table(task, lambda p: p.matched_by_layer, {}, group=TYPES) for task in self.probed)
+        return _join(
+            self._layer_table(task, lambda p: p.matched_by_layer, {}, group=probed.types)
+            for task, probed in self.probed.items()
+        )
 
     @cached_property
     def by_correctness(self) -> pd.DataFrame:
         """By layer, for the prompts that were answered right in that epoch, and for those answered wrong."""
         return _join(
-            self._layer_table(task, lambda p, o=outcome: p.by_outcome[o], {"answered": outcome}, group=SUMMARIES)
+            self._layer_table(task, lambda p, o=outcome: p.by_outcome[o], {"answered": outcome}, group=probed.summaries)
             for task, probed in self.probed.items()
             for outcome in probed.by_outcome
         )
@@ -144,7 +148,7 @@ class Curves:
         return self._stacked(lambda snapshot: snapshot.answers[task]["correct"].reindex(prompts)).T
 
     def _band_means(self, task: str) -> np.ndarray:
-        """[prompts, epochs, BANDS, SUMMARIES]."""
+        """[prompts, epochs, BANDS, summaries]."""
         prompts = self.probed[task].prompts.index
 
         def in_order(snapshot: Snapshot) -> np.ndarray:
@@ -161,10 +165,10 @@ class Curves:
         return _tidy(found, {"task": task} | labels, epoch=self.epochs, layer=self.layers, **axes)
 
     def _null_band(self, task: str, pick: Callable[[Probed], np.ndarray]) -> dict[str, np.ndarray]:
-        """Columns for a table of SUMMARIES. κ does not depend on roles, so it has none."""
-        by_type = self._stacked(lambda snapshot: pick(snapshot.probed[task]))  # [epochs, rows, TYPES, 2]
-        edges = np.full((*by_type.shape[:2], len(SUMMARIES), 2), np.nan)
-        edges[:, :, : len(TYPES)] = by_type
+        """Columns for a table of summaries. κ does not depend on roles, so it has none."""
+        by_type = self._stacked(lambda snapshot: pick(snapshot.probed[task]))  # [epochs, rows, types, 2]
+        edges = np.full((*by_type.shape[:2], len(self.probed[task].summaries), 2), np.nan)
+        edges[:, :, : by_type.shape[2]] = by_type
         return {"null_low": edges[..., 0].ravel(), "null_high": edges[..., 1].ravel()}
 
     def _with_change(

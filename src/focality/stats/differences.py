@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from focality.games.focality import BANDS, SUMMARIES
+from focality.games.focality import BANDS
 from focality.stats.claims import ACCURACY, Quantity
 from focality.stats.contrasts import contrast_by_prompt
 from focality.stats.curves import Curves
@@ -35,5 +35,5 @@ def differences(compared: Sequence[Curves]) -> pd.DataFrame:
 def _quantities(target: Curves, with_focality: bool) -> Iterator[tuple[str, Quantity]]:
     for task in target.answers:
         yield task, ACCURACY
-    for task in target.probed if with_focality else ():
-        yield from ((task, Quantity(group, [band])) for band in BANDS for group in SUMMARIES)
+    for task, probed in target.probed.items() if with_focality else ():
+        yield from ((task, Quantity(group, [band])) for band in BANDS for group in probed.summaries)

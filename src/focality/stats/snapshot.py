@@ -6,12 +6,15 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from focality.games.focality import SHUFFLES, SUMMARIES, TYPES, BandSums, divide, summarise
+from focality.games.focality import SHUFFLES, BandSums, divide, summarise
+from focality.games.roles import ORDER_SUMMARIES, Typology, types_among
 from focality.runs.about import About
-from focality.runs.tables import GROUPS, Tables
+from focality.runs.readings import Reading, readings
+from focality.runs.tables import Tables, groups_of
 from focality.stats.intervals import Estimate, estimate
 
 OUTCOMES = {"right": 1, "wrong": 0}
+READINGS = 3
 
 
 @dataclass(frozen=True)
@@ -19,56 +22,66 @@ class Probed:
     """One task's probed prompts."""
 
     prompts: pd.DataFrame  # template, roles, words; indexed by prompt
-    bands: BandSums  # [prompts, BANDS, SUMMARIES]
-    matched_bands: BandSums  # [prompts, BANDS, TYPES], matched for order
-    null_by_band: np.ndarray  # [BANDS, TYPES, 2]: the least and the most R under shuffled roles
-    null_by_layer: np.ndarray  # [layers, TYPES, 2]
-    by_layer: Estimate  # [layers, SUMMARIES]
-    matched_by_layer: Estimate  # [layers, TYPES]
-    by_outcome: dict[str, Estimate]  # OUTCOMES: [layers, SUMMARIES]; empty if the task has no answers
+    types: tuple[str, ...]  # that any of them has
+    bands: BandSums  # [prompts, BANDS, summaries]
+    matched_bands: BandSums  # [prompts, BANDS, types], matched for order
+    null_by_band: np.ndarray  # [BANDS, types, 2]: the least and the most R under shuffled roles
+    null_by_layer: np.ndarray  # [layers, types, 2]
+    by_layer: Estimate  # [layers, summaries]
+    matched_by_layer: Estimate  # [layers, types]
+    by_outcome: dict[str, Estimate]  # OUTCOMES: [layers, summaries]; empty if the task has no answers
     by_words: dict[int, Estimate]  # n: κ of the prompts of n words, [layers, n]
+
+    @property
+    def summaries(self) -> tuple[str, ...]:
+        return *self.types, *ORDER_SUMMARIES
 
 
 @dataclass(frozen=True)
 class Snapshot:
-    """Each field is by task."""
+    """`answers` and `probed` are by task."""
 
-    answers: dict[str, pd.DataFrame]  # template, answer, majority, fact_trained, correct (0 or 1); indexed by prompt
+    answers: dict[str, pd.DataFrame]  # template, majority_is_right, fact_trained, correct (0 or 1); indexed by prompt
     probed: dict[str, Probed]
+    readings: list[Reading]  # a few for each task
+    not_probed: dict[str, str]  # by prompt, the reason
 
     @classmethod
     def of(cls, tables: Tables, about: About) -> Self:
         answers = {}
         for task, rows in tables.accuracy.dropna(subset="answer").groupby("task", observed=True):
-            columns = _by_prompt(rows)[["template", "answer", "majority", "fact_trained", "correct"]]
-            answers[task] = columns.astype({"correct": float})
+            columns = _by_prompt(rows)[["template", "fact_trained", "correct"]].astype({"correct": float})
+            is_majority = (rows["answer"] == rows["majority"]).to_numpy(bool, na_value=False)
+            answers[task] = columns.assign(majority_is_right=is_majority)
         probed = {}
         for task, controls in tables.controls.groupby("task", observed=True):
             probed[task] = _probed(tables.focality, controls, answers.get(task), about)
-        return cls(answers, probed)
+        left_out = tables.accuracy.dropna(subset="not_probed")
+        reasons = dict(zip(left_out["prompt"], left_out["not_probed"], strict=True))
+        return cls(answers, probed, readings(tables, READINGS), reasons)
 
 
 def _focality_arrays(
-    focality: pd.DataFrame, controls: pd.DataFrame, layers: int, skip_first_layer: bool
+    focality: pd.DataFrame, controls: pd.DataFrame, types: tuple[str, ...], layers: int, skip_first_layer: bool
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """For the prompts in `controls`: [prompts, layers, SUMMARIES], and by n, the [prompts, layers, n] κ."""
+    """For the prompts in `controls`: [prompts, layers, summaries], and by n, the [prompts, layers, n] κ."""
     words = _word_counts(controls)
-    values = np.full((len(controls), layers, len(TYPES) + words.max()), np.nan)
+    values = np.full((len(controls), layers, len(types) + words.max()), np.nan)
     prompts = pd.Index(controls["prompt"].astype(str))
     for start in range(0, len(focality), 2**22):  # index arrays are several times the size of their rows
         rows = focality.iloc[start : start + 2**22]
         prompt = _positions(prompts, rows["prompt"])
         ours = prompt >= 0
         layer = rows["layer"].to_numpy()[ours] - 1
-        group = _positions(pd.Index(GROUPS), rows["group"])[ours]
+        group = _positions(pd.Index(groups_of(types, words.max())), rows["group"])[ours]
         values[prompt[ours], layer, group] = rows["value"].to_numpy()[ours]
     if skip_first_layer:
         values[:, 0] = np.nan
 
-    summaries, orders = np.empty((len(controls), layers, len(SUMMARIES))), {}
+    summaries, orders = np.empty((len(controls), layers, len(types) + len(ORDER_SUMMARIES))), {}
     for n in np.unique(words).tolist():
-        orders[n] = values[words == n, :, len(TYPES) : len(TYPES) + n]
-        summaries[words == n] = summarise(values[words == n, :, : len(TYPES)], orders[n])
+        orders[n] = values[words == n, :, len(types) : len(types) + n]
+        summaries[words == n] = summarise(values[words == n, :, : len(types)], orders[n])
     return summaries, orders
 
 
@@ -76,9 +89,9 @@ def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFram
     words = _word_counts(controls)
     prompts = _by_prompt(controls)[["template", "roles"]].assign(words=words)
     templates = prompts["template"].to_numpy()
-    summaries, orders = _focality_arrays(focality, controls, about.layers, about.first_layer_is_blind)
-    matched = np.stack(controls["matched"], dtype=np.float64).reshape(len(controls), about.layers, len(TYPES))
-    shuffled = _mean_of_rows(controls["shuffled"]).reshape(about.layers, len(TYPES) * SHUFFLES)
+    types = types_among(roles.split() for roles in controls["roles"].unique())
+    summaries, orders = _focality_arrays(focality, controls, types, about.layers, about.first_layer_is_blind)
+    matched, shuffled = _control_arrays(controls, types, about.layers)
     if about.first_layer_is_blind:
         matched[:, 0] = shuffled[0] = np.nan
 
@@ -89,6 +102,7 @@ def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFram
             by_outcome[name] = estimate(np.where(correct[:, None, None] == outcome, summaries, np.nan), templates)
     return Probed(
         prompts=prompts,
+        types=types,
         bands=BandSums.of(summaries),
         matched_bands=BandSums.of(matched),
         null_by_band=_extremes(BandSums.of(shuffled).means()),
@@ -113,18 +127,23 @@ def _positions(index: pd.Index, column: pd.Series) -> np.ndarray:
     return index.get_indexer(column.cat.categories)[column.cat.codes]
 
 
-def _mean_of_rows(arrays: pd.Series) -> np.ndarray:
-    """The mean of a column of arrays, skipping NaN, a thousand at a time."""
-    sums = counts = np.zeros(len(arrays.iloc[0]))
-    for start in range(0, len(arrays), 1000):
-        block = np.stack(arrays.iloc[start : start + 1000], dtype=np.float32)
-        known = ~np.isnan(block)
-        sums = sums + block.sum(0, dtype=np.float64, where=known)
-        counts = counts + known.sum(0)
-    return divide(sums, counts)
+def _control_arrays(controls: pd.DataFrame, types: tuple[str, ...], layers: int) -> tuple[np.ndarray, np.ndarray]:
+    """R matched for order, [prompts, layers, types], and the mean R of each shuffle, [layers, types × SHUFFLES]."""
+    matched = np.full((len(controls), layers, len(types)), np.nan)
+    sums, counts = np.zeros((2, layers, len(types), SHUFFLES))
+    for roles, rows in controls.groupby("roles", sort=False).indices.items():
+        own = np.array([types.index(name) for name in Typology.of(roles.split()).types])
+        for some in np.array_split(rows, -(-len(rows) // 1000)):
+            part = controls.iloc[some]
+            matched[np.ix_(some, np.arange(layers), own)] = np.stack(part["matched"]).reshape(len(some), layers, -1)
+            block = np.stack(part["shuffled"], dtype=np.float32).reshape(len(some), layers, -1, SHUFFLES)
+            known = ~np.isnan(block)
+            sums[:, own] += block.sum(0, dtype=np.float64, where=known)
+            counts[:, own] += known.sum(0)
+    return matched, divide(sums, counts).reshape(layers, -1)
 
 
 def _extremes(shuffled: np.ndarray) -> np.ndarray:
-    """[rows, TYPES × SHUFFLES] to the least and the most over the shuffles, [rows, TYPES, 2]."""
-    by_shuffle = shuffled.reshape(len(shuffled), len(TYPES), SHUFFLES)
+    """[rows, types × SHUFFLES] to the least and the most over the shuffles, [rows, types, 2]."""
+    by_shuffle = shuffled.reshape(len(shuffled), -1, SHUFFLES)
     return np.stack([by_shuffle.min(-1), by_shuffle.max(-1)], -1)

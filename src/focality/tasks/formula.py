@@ -24,7 +24,7 @@ class Formula:
     """Names and numbers joined by + - * / and brackets.
 
     >>> Formula("(a + b) / c").whole_results(np.array([[1, 5, 3], [1, 5, 4]]))
-    array([2, 0])
+    (array([2, 1]), array([ True, False]))
     """
 
     def __init__(self, text: str) -> None:
@@ -39,8 +39,8 @@ class Formula:
             raise InputError(f"The formula {text!r} must have 1 to {MAX_OPERANDS} operands.")
         self._leaves = leaves
 
-    def whole_results(self, operands: np.ndarray) -> np.ndarray:
-        """For [rows, operands]: the result where it is a positive whole number, else 0."""
+    def whole_results(self, operands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For [rows, operands]: the results, and whether each is a whole number. The others mean nothing."""
         largest = int(operands.max(initial=1))
         bound = math.prod(
             2 * (largest if isinstance(leaf, str) else max(leaf.as_integer_ratio())) for leaf in self._leaves
@@ -48,7 +48,7 @@ class Formula:
         columns = operands.T.astype(np.int64 if bound < 2**63 else object, copy=False)
         top, bottom = self._evaluate(self._tree, list(columns))
         results = top // (bottom + (bottom == 0))
-        return np.where((bottom != 0) & (results * bottom == top) & (results > 0), results, 0)
+        return results, (bottom != 0) & (results * bottom == top)
 
     def facts(self, operands: np.ndarray) -> list[str]:
         """A name for each row, the same for all formulas and orders of operands that state one fact."""

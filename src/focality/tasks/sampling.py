@@ -1,84 +1,60 @@
 """Held-out prompts, and training samples that never repeat one."""
 
-import zlib
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from functools import lru_cache
 from itertools import islice, zip_longest
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
-from pydantic import NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
 from focality.errors import InputError
-from focality.tasks.task import Checked, Problem, Task, Template
+from focality.tasks.pools import MAX_CANDIDATES, Limits, Pool, pools
+from focality.tasks.problem import PLAIN, Facts, Format, Problem, as_problems
+from focality.tasks.task import Checked, MaxResult, Task
 
-HELD_OUT_MAX_OPERAND = 9
-MAX_CANDIDATES = 2**22  # for each template; a larger grid of operands is sampled, not searched whole
-_HELD_OUT, _TRAINING = 0, 1  # separate random streams
-
-
-@lru_cache(maxsize=1)
-def _candidates(operands: int, max_operand: int) -> np.ndarray:
-    """[rows, operands]. A row may come twice where the grid is sampled."""
-    if max_operand**operands <= MAX_CANDIDATES:
-        return np.indices([max_operand] * operands).reshape(operands, -1).T + 1
-    return np.random.default_rng(0).integers(1, max_operand + 1, (operands, MAX_CANDIDATES)).T
+HELD_OUT, TRAINING, SHOTS = range(3)  # separate random streams
 
 
-class Pool:
-    """The valid problems of a template, in an order that depends on the seed and the template alone."""
-
-    def __init__(
-        self, task: Task, template: Template, seed: Sequence[int], max_operand: int, max_result: float = np.inf
-    ) -> None:
-        self._task, self._template = task, template
-        self._candidates = _candidates(len(template.arithmetic.operands), max_operand)
-        results = template.arithmetic.whole_results(self._candidates)
-        rng = np.random.default_rng([*seed, zlib.crc32(template.name.encode())])
-        self._valid = rng.permutation(np.flatnonzero((results > 0) & (results <= max_result)).astype(np.int32))
-
-    def __len__(self) -> int:
-        return len(self._valid)
-
-    def majority(self) -> int:
-        """The most common answer; the smallest, of several."""
-        results = self._template.arithmetic.whole_results(self._candidates[self._valid])
-        answers, counts = np.unique(results, return_counts=True)
-        return int(answers[counts.argmax()])
-
-    def __iter__(self) -> Iterator[Problem]:
-        task, template, formula = self._task, self._template, self._template.arithmetic
-        for start in range(0, len(self), 128):
-            rows = self._candidates[self._valid[start : start + 128]]
-            answers = formula.whole_results(rows).tolist()
-            for row, answer, fact in zip(rows.tolist(), answers, formula.facts(rows), strict=True):
-                yield Problem(template.fill(row), answer, task.name, template.name, fact, task.operator_words)
-
-
-def _unseen(problems: Iterator[Problem], seen: set[str]) -> Iterator[Problem]:
+def _unseen(problems: Iterable[Problem], seen: set[str]) -> Iterator[Problem]:
     for problem in problems:
         if problem.text not in seen:
             seen.add(problem.text)
             yield problem
 
 
+def in_turn(streams: Iterable[Iterable[Problem]]) -> Iterator[Problem]:
+    """One of each, and then another of each, so that any first part is spread evenly too."""
+    return (problem for turn in zip_longest(*streams) for problem in turn if problem)
+
+
 def held_out(task: Task, per_template: int) -> list[Problem]:
-    """The first prompts of each template's fixed list, with operands from 1 to 9."""
+    """The first prompts of each template's fixed list."""
     problems: list[Problem] = []
     seen: set[str] = set()
-    for template in task.templates:
-        pool = Pool(task, template, [_HELD_OUT], HELD_OUT_MAX_OPERAND)
-        found = list(islice(_unseen(iter(pool), seen), per_template))
+    for pool in pools(task, [HELD_OUT], Limits(*task.held_out_operands)):
+        found = list(islice(_unseen(pool, seen), per_template))
         if len(found) < per_template:
+            kind = "rows" if task.rows else "valid problems with operands from {} to {}".format(*task.held_out_operands)
             raise InputError(
-                f"Template {template.name} has only {len(found)} valid problems with operands from 1 to "
-                f"{HELD_OUT_MAX_OPERAND}, fewer than the {per_template} held-out prompts asked for."
+                f"{f'Template {pool.name}' if pool.name else f'Task {task.name}'} has only {len(found)} {kind}, "
+                f"fewer than the {per_template} held-out prompts asked for."
             )
         majority = pool.majority()
         problems += [replace(problem, majority=majority) for problem in found]
     return problems
+
+
+def first_of_each_template(problems: Iterable[Problem], count: int | None) -> list[Problem]:
+    """None takes all."""
+    taken, chosen = Counter[str](), []
+    for problem in problems:
+        if count is None or taken[problem.template] < count:
+            taken[problem.template] += 1
+            chosen.append(problem)
+    return chosen
 
 
 def matches(name: str, patterns: Collection[str] | None) -> bool:
@@ -98,54 +74,83 @@ class Selection(Checked):
     def _check(self) -> Self:
         if self.probe_prompts > self.held_out:
             raise ValueError(f"probe_prompts is {self.probe_prompts}, but only {self.held_out} are held out")
-        require_matches(self.probe_templates, [self.task])
+        require_matches(self.probe_templates, self.task.template_names)
         return self
 
-    def problems(self) -> tuple[list[Problem], list[Problem]]:
-        """Those to answer, and the part of them to probe."""
-        answered = held_out(self.task, self.held_out)
-        first = (problem for i, problem in enumerate(answered) if i % self.held_out < self.probe_prompts)
-        return answered, [problem for problem in first if matches(problem.template, self.probe_templates)]
+    def problems(self, format: Format = PLAIN) -> tuple[list[Problem], list[Problem]]:
+        """Those to answer, and the part of them to probe. A table's rows that cannot be probed are passed over."""
+        answered = as_problems(held_out(self.task, self.held_out), format)
+        chosen = (problem for problem in answered if matches(problem.template, self.probe_templates))
+        possible = (problem for problem in chosen if not (self.task.rows and problem.obstacle))
+        return answered, first_of_each_template(possible, self.probe_prompts)
 
 
-def require_matches(patterns: Collection[str] | None, tasks: Sequence[Task]) -> None:
-    names = [template.name for task in tasks for template in task.templates]
+def require_matches(patterns: Collection[str] | None, names: Sequence[str]) -> None:
     for pattern in patterns or ():
         if not any(fnmatchcase(name, pattern) for name in names):
-            raise InputError(f"No template matches {pattern!r}. There are: {', '.join(names)}.")
+            raise InputError(f"No template matches {pattern!r}. There are: {', '.join(names) or 'none'}.")
 
 
-def select(selections: Sequence[Selection], trained: Collection[str] = ()) -> tuple[list[Problem], list[Problem]]:
-    """The problems to answer and to probe for all tasks, less the prompts that were `trained` on."""
-    parts = [selection.problems() for selection in selections]
+def select(
+    selections: Sequence[Selection], trained: Collection[str] = (), formats: Mapping[str, Format] | None = None
+) -> tuple[list[Problem], list[Problem]]:
+    """The problems to answer and to probe, less the prompts that were `trained` on. `formats` is by task."""
+    parts = [selection.problems(formats[selection.task.name] if formats else PLAIN) for selection in selections]
     answered, probed = ([p for part in parts for p in part[i] if p.text not in trained] for i in (0, 1))
     return answered, probed
 
 
+class DataSettings(Checked):
+    """How training samples are drawn."""
+
+    max_operand: Annotated[int, Field(ge=1, le=10**9)] = 100
+    max_result: MaxResult = 1000
+    hold_out_facts: bool = False
+
+    def limits(self, task: Task) -> Limits:
+        """A task with its own range of operands is not held to the usual limit of results."""
+        if task.train_operands:
+            return Limits(*task.train_operands, task.max_result or np.inf)
+        return Limits(1, self.max_operand, task.max_result or self.max_result)
+
+
 @dataclass(frozen=True)
 class Sampler:
-    """Draws training samples, none of which is held out."""
+    """Draws training samples, none of which is held out or among the `shots`."""
 
     held_out: Sequence[Problem]
     seed: int = 0
-    max_operand: int = 100
-    max_result: int = 1000
-    hold_out_facts: bool = False
+    data: DataSettings = field(default_factory=DataSettings)
+    shots: Sequence[Problem] = ()
 
     def __call__(self, task: Task, count: int) -> list[Problem]:
-        """Distinct samples, dealt from the templates in turn, so that any first part is spread evenly too."""
-        pools = [Pool(task, t, [_TRAINING, self.seed], self.max_operand, self.max_result) for t in task.templates]
-        seen = {problem.text for problem in self.held_out}
-        banned = {problem.fact for problem in self.held_out if self.hold_out_facts}
-        streams = [_unseen((p for p in pool if p.fact not in banned), seen) for pool in pools]
-        available, which = sum(map(len, pools)), "in all"
+        """Distinct samples, dealt from the templates in turn."""
+        found: list[Pool] = list(pools(task, [TRAINING, self.seed], self.data.limits(task)))
+        seen = {problem.text for problem in (*self.held_out, *self.shots)}
+        banned = Facts(self.held_out if self.data.hold_out_facts else ())
+        streams = [_unseen((problem for problem in pool if problem not in banned), seen) for pool in found]
+        available, which = sum(map(len, found)), "in all"
         if count <= available or available < 100_000:  # counting a large pool exactly is not worth the wait
-            samples = list(islice((p for turn in zip_longest(*streams) for p in turn if p), count))
+            samples = list(islice(in_turn(streams), count))
             if len(samples) == count:
                 return samples
-            available, which = len(samples), f"besides the held-out {'facts' if banned else 'prompts'}"
+            available, which = (
+                len(samples),
+                f"besides the held-out {'facts' if self.data.hold_out_facts else 'prompts'}",
+            )
         raise InputError(
-            f"Task {task.name} needs {count:,} training samples, but only {available:,} exist {which}. "
-            f"Lower tasks.{task.name}.samples, or raise data.max_operand ({self.max_operand}) "
-            f"or data.max_result ({self.max_result})."
+            f"Task {task.name} needs {count:,} training samples, but only {available:,} were found {which}. "
+            f"Lower tasks.{task.name}.samples{self._other_ways(task)}."
         )
+
+    def _other_ways(self, task: Task) -> str:
+        if task.rows:
+            return ""
+        limits = self.data.limits(task)
+        operands = f"tasks.{task.name}.train_operands" if task.train_operands else f"data.max_operand ({limits.most:,})"
+        name = "the task's max_result" if task.max_result else "data.max_result"
+        results = f", or raise {name} ({limits.max_result:,})" if limits.max_result < np.inf else ""
+        if any(limits.is_sampled(len(template.arithmetic.operands)) for template in task.templates):
+            why = f"Only {MAX_CANDIDATES:,} random combinations of operands are tried, and few large ones are valid"
+            return f", or lower {operands}{results}. {why}"
+        return f", or raise {operands}{results}"

@@ -1,43 +1,31 @@
-"""A task is a YAML file of templates. A problem is a template with its operands filled in."""
+"""A task is a list of templates, each with a formula, or a table of prompts and answers."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
 import regex
-import yaml
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
-from focality.errors import InputError, blaming
-from focality.files import read_text
+from focality.games.roles import types_among
+from focality.tasks.answers import Answer
 from focality.tasks.formula import Formula
-from focality.tasks.words import OPERATOR_WORDS, Prompt, plain
+from focality.tasks.problem import Problem
+from focality.tasks.words import OPERATOR_WORDS, Prompt
 
-SHIPPED = Path(__file__).parents[1] / "configs" / "task"
-MAX_NESTING = 20  # of a task file, which needs 4 levels
 _SLOT = regex.compile(r"\{\s*(\w+)\s*\}")
 
 
-@dataclass(frozen=True)
-class Problem:
-    source: str  # the prompt, with any [[marks]]
-    answer: int | float | None = None
-    task: str = "prompts"
-    template: str = ""
-    fact: str = ""
-    operator_words: tuple[str, ...] = OPERATOR_WORDS
-    majority: int | float | None = None  # the template's most common answer
+def _rising(ends: tuple[int, int]) -> tuple[int, int]:
+    if ends[0] > ends[1]:
+        raise ValueError("a range is [least, most]")
+    return ends
 
-    @cached_property
-    def text(self) -> str:
-        return plain(self.source)
 
-    @cached_property
-    def prompt(self) -> Prompt:
-        return Prompt.parse(self.source, self.operator_words)
+_Operand = Annotated[int, Field(ge=0, le=10**9)]
+OperandRange = Annotated[tuple[_Operand, _Operand], AfterValidator(_rising)]
+MaxResult = Annotated[int, Field(ge=1, le=10**15)]
 
 
 class Checked(BaseModel):
@@ -74,59 +62,70 @@ class Template(Checked):
         return self
 
 
+class Row(Checked):
+    prompt: str
+    answer: str
+    contrast: str | None = None
+    template: str = ""
+
+
 class Task(Checked):
     name: Annotated[str, Field(min_length=1)]
     operator_words: tuple[str, ...] = OPERATOR_WORDS
-    templates: Annotated[tuple[Template, ...], Field(min_length=1)]
+    space_before_answer: bool | None = None  # None follows the usual rule
+    rows: tuple[Row, ...] = ()  # a table, in place of the rest
+    templates: tuple[Template, ...] = ()
+    train_operands: OperandRange | None = None  # None follows the run's settings, as does `max_result` with it
+    max_result: MaxResult | None = None  # of training samples
+    held_out_operands: OperandRange = (1, 9)
+    allow_zero: bool = False  # as a result
+    allow_negative: bool = False
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         for word in self.operator_words:
             if Prompt.parse(word).words != (word,):
                 raise ValueError(f"{word!r} is not one word; mark it in the templates as [[{word}|operator]]")
-        texts = [self.example(template).prompt.text for template in self.templates]
-        for what, values in ("name", [template.name for template in self.templates]), ("text", texts):
+        if bool(self.rows) == bool(self.templates):
+            raise ValueError("a task has either a list of `templates` or a `table`")
+        if self.rows:
+            self._check_table()
+        else:
+            self._check_templates()
+        return self
+
+    def _check_table(self) -> None:
+        for name in "train_operands", "max_result", "held_out_operands", "allow_zero", "allow_negative":
+            if getattr(self, name) != Task.model_fields[name].default:
+                raise ValueError(f"{name} is for templates, and a table has no operands to draw")
+
+    def _check_templates(self) -> None:
+        examples = [self.example(template).prompt for template in self.templates]
+        types_among(example.roles for example in examples)
+        for what, values in ("name", self.template_names), ("text", [example.text for example in examples]):
             [(value, count)] = Counter(values).most_common(1)
             if count > 1:
                 raise ValueError(f"{count} templates have the {what} {value!r}")
-        return self
+
+    @property
+    def template_names(self) -> list[str]:
+        return [template.name for template in self.templates] or list(dict.fromkeys(row.template for row in self.rows))
+
+    def only(self, names: Sequence[str]) -> Self:
+        """With just these templates."""
+        templates = tuple(template for template in self.templates if template.name in names)
+        rows = tuple(row for row in self.rows if row.template in names)
+        return self.model_copy(update={"templates": templates, "rows": rows})
+
+    def problem(
+        self, source: str, answer: Answer | None, template: str, fact: str = "", contrast: Answer | None = None
+    ) -> Problem:
+        words, space = self.operator_words, self.space_before_answer
+        return Problem(source, answer, self.name, template, fact, words, contrast=contrast, space=space)
+
+    def table(self) -> list[Problem]:
+        return [self.problem(row.prompt, row.answer, row.template, contrast=row.contrast) for row in self.rows]
 
     def example(self, template: Template) -> Problem:
         """The template's shape, for checks: it has no answer."""
-        source = template.fill(range(1, len(template.arithmetic.operands) + 1))
-        return Problem(source, None, self.name, template.name, operator_words=self.operator_words)
-
-
-class _TextLoader(yaml.BaseLoader):
-    """Every value is text (`no` and `on` are words in many languages), and no key may repeat."""
-
-    _depth = 0
-
-    def compose_node(self, parent: Any, index: Any) -> Any:
-        if self._depth == MAX_NESTING:
-            raise InputError(f"it is nested over {MAX_NESTING} deep at line {self.line + 1}")
-        self._depth += 1
-        node = super().compose_node(parent, index)
-        self._depth -= 1
-        return node
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        mapping = super().construct_mapping(node, deep)
-        if len(mapping) < len(node.value):
-            raise yaml.MarkedYAMLError(problem="a key is given twice", problem_mark=node.start_mark)
-        return mapping
-
-
-def load_task(source: str | Path, name: str | None = None) -> Task:
-    """A shipped task by its name, or a YAML file. It is named after the file, unless `name` is given."""
-    shipped = sorted(path.stem for path in SHIPPED.glob("*.yaml"))
-    path = SHIPPED / f"{source}.yaml" if source in shipped else Path(source).expanduser()
-    if not path.is_file():
-        raise InputError(f"Unknown task {str(source)!r}. Give a YAML file, or one of: {', '.join(shipped)}.")
-    text, hint = read_text(path), "a text that starts with { or [ needs quotes"
-    with blaming(f"{path} is not valid YAML ({hint})", yaml.YAMLError), blaming(f"{path} is not a task", InputError):
-        fields = yaml.load(text, _TextLoader)
-    if not isinstance(fields, dict):
-        raise InputError(f"{path} is not a task: it needs a `templates:` list.")
-    with blaming(f"{path} is not a valid task", ValidationError):
-        return Task.model_validate({"name": path.stem} | fields | ({"name": name} if name else {}))
+        return self.problem(template.fill(range(1, len(template.arithmetic.operands) + 1)), None, template.name)

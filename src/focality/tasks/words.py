@@ -7,28 +7,36 @@ from typing import NamedTuple, Self
 
 import regex
 
-from focality.errors import InputError, require_choice
-from focality.games.focality import ROLES
+from focality.errors import InputError, blaming
+from focality.games.roles import Typology
+from focality.tasks.markup import MARKUP
 
 MAX_PLAYERS = 20
 OPERATOR_WORDS = ("plus", "minus", "times", "over", "sum", "difference", "product", "ratio", "divided", "multiply")
 
 THOUSANDS = r"[,'’\u202f\u2009]"  # a comma, the Swiss apostrophe, or typesetting's narrow spaces
 NUMBER = rf"(?:\d{{1,3}}(?:{THOUSANDS}\d{{3}})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+"
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"  # scripts without spaces
 _SPACED = regex.compile(r"(?<![\d.,])\d{1,3}(?: \d{3})+(?!\d)")
 _LETTERS = r"\p{L}[\p{L}\p{M}\p{No}\u00ad\u200c\u200d]*"  # m² is one word
 _TAIL = rf"(?:['’\-‐‑]{_LETTERS}|(?<=\p{{L}}\p{{L}})[\-‐‑]\d+)*"  # twenty-one, Tom's, GPT-2
 _WORD = regex.compile(
     rf"""
-      (?P<context>\d+(?:(?:st|nd|rd|th)\b|[\-‐‑](?=\p{{L}}\p{{L}}){_LETTERS}){_TAIL})  # 2nd, 3-digit
+      (?P<markup>{MARKUP.pattern})
+    | (?P<context>\d+(?:(?:st|nd|rd|th)\b|[\-‐‑](?=\p{{L}}\p{{L}}){_LETTERS}){_TAIL})  # 2nd, 3-digit
     | (?P<operand>(?:\d+[ ]?)?[¼-¾⅐-⅞] | {NUMBER} | [⁰¹²³⁴-⁹]+)
-    | (?P<operator>[-+−*/×÷＋－＊／∗∕⁄⋅·✕✖➕➖➗^]
+    | (?P<operator>\*\* | [-+−*/×÷＋－＊／∗∕⁄⋅·✕✖➕➖➗^]
         | (?<=[\d)]\s*)[xX‐‑‒–—](?=\s*[\d(]))  # x, and autocorrect's dashes, between numbers
     | (?P<word>{_LETTERS}{_TAIL})
     """,
     regex.VERBOSE,
 )
-_MARKED = regex.compile(r"\[\[(?P<phrase>[^\[\]|]*)(?:\|(?P<role>[^\[\]|]*))?\]\]")
+_MARKED = regex.compile(  # a phrase may hold markup, and a pair of single brackets
+    rf"\[\[ (?P<phrase> (?> {MARKUP.pattern} | [^\[\]|] | \[[^\[\]]*\] )* ) (?: \| (?P<role>[^\[\]|]*) )? \]\]",
+    regex.VERBOSE,
+)
+_IS_UNSPACED = regex.compile(f"[{UNSPACED}]")
+_EDGE_SPACES = regex.compile(r"\A[^\S\r\n]+|[^\S\r\n]+\Z")
 
 
 class Player(NamedTuple):
@@ -77,7 +85,24 @@ class Prompt:
         players += _unmarked_words(text, done, len(text), operators)
         if not players:
             raise InputError(f"The prompt {shorten(source)} has no words to probe.")
+        with blaming(f"In {shorten(source)}", InputError):
+            Typology.of(player.role for player in players)
         return cls(text, tuple(players))
+
+    def by_digit(self) -> Self:
+        """With each digit of a number as a player, in that number's role.
+
+        >>> Prompt.parse("2.5+[[31|second]]").by_digit().words
+        ('2', '5', '+', '3', '1')
+        """
+        players = []
+        for player, word in zip(self.players, self.words, strict=True):
+            if regex.fullmatch(rf"{NUMBER}|\d+(?: \d{{3}})+", word):
+                digits = [i for i in range(player.start, player.end) if self.text[i].isdigit()]
+                players += [Player(i, i + 1, player.role) for i in digits]
+            else:
+                players.append(player)
+        return type(self)(self.text, tuple(players))
 
     def require_probeable(self) -> None:
         if len(self.players) > MAX_PLAYERS:
@@ -93,23 +118,29 @@ def plain(source: str) -> str:
     return _unmark(source)[0]
 
 
+def has_number(text: str) -> bool:
+    """Whether a number in digits is among its words."""
+    return any(match.lastgroup == "operand" for match in _WORD.finditer(text))
+
+
 def shorten(text: str) -> str:
     return repr(text if len(text) <= 80 else text[:77] + "...")
 
 
 def _unmark(source: str) -> tuple[str, list[Player]]:
     # Editors and spreadsheets make these swaps unasked, and they would change the tokens.
-    source = unicodedata.normalize("NFC", source).replace("\u00a0", " ").strip()
+    source = unicodedata.normalize("NFC", source).replace("\u00a0", " ")
+    source = _EDGE_SPACES.sub("", source)
     text, done = "", 0
     phrases = []
     for mark in _MARKED.finditer(source):
         text += source[done : mark.start()]
-        phrase, role = mark["phrase"].strip(), (mark["role"] or "").strip().lower()
-        if not phrase:
+        phrase = _EDGE_SPACES.sub("", mark["phrase"])
+        role = "_".join((mark["role"] or "").lower().split())
+        if not phrase.strip():
             raise InputError(f"The prompt {shorten(source)} has an empty [[ ]].")
-        if role:
-            require_choice("role", role, (*ROLES, "fixed"))
-        phrases.append(Player(len(text), len(text) + len(phrase), role))
+        start = len(text) + len(phrase) - len(phrase.lstrip())  # a line break at either end is read, but not masked
+        phrases.append(Player(start, start + len(phrase.strip()), role))
         text, done = text + phrase, mark.end()
     text += source[done:]
     if "[[" in text or "]]" in text:
@@ -123,10 +154,19 @@ def _fold(word: str) -> str:
 
 def _words(text: str, start: int, end: int, operators: set[str]) -> Iterator[Player]:
     for match in _WORD.finditer(text, start, end):
-        role = match.lastgroup
-        if role == "word":
-            role = "operator" if _fold(match[0]) in operators else "context"
-        yield Player(match.start(), match.end(), role)
+        if match.lastgroup == "word":
+            at = match.start()
+            for word in _cut_at_operators(match[0], operators):
+                yield Player(at, at + len(word), "operator" if _fold(word) in operators else "context")
+                at += len(word)
+        elif match.lastgroup != "markup":
+            yield Player(match.start(), match.end(), match.lastgroup)
+
+
+def _cut_at_operators(letters: str, operators: set[str]) -> list[str]:
+    """In a script without spaces, a listed operator word is found inside a run of letters."""
+    unspaced = list(filter(_IS_UNSPACED.match, operators)) if _IS_UNSPACED.search(letters) else []
+    return list(filter(None, regex.split(r"(\L<words>)", letters, words=unspaced))) if unspaced else [letters]
 
 
 def _unmarked_words(text: str, start: int, end: int, operators: set[str]) -> Iterator[Player]:

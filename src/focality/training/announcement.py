@@ -5,6 +5,7 @@ from focality.models.hardware import pick_accelerator
 from focality.models.loading import ModelSource
 from focality.runs.folder import RunFolder
 from focality.runs.recovery import Recovery
+from focality.tasks.shots import FormatSettings
 from focality.terminal import console, duration
 from focality.training.callbacks.probe import InteractionProbe
 from focality.training.curriculum import Curriculum
@@ -15,6 +16,7 @@ VERY_LONG = 2 * 3600  # seconds
 
 def announce_run(
     settings: TrainerSettings,
+    format: FormatSettings,
     folder: RunFolder,
     source: ModelSource,
     curriculum: Curriculum,
@@ -32,6 +34,9 @@ def announce_run(
         f"Measure  accuracy on {len(probe.job.answered)} held-out prompts; "
         f"probe of {len(probe.job.probed)} prompts, {cost.probing:,} nodes ({probe.method})"
     )
+    console.print(f"Format   {format}")
+    for notice in cost.notices():
+        console.print(f"Note     {notice}")
 
     ahead = [moment for moment in schedule.moments(probe.every_n_steps) if moment.epoch > done]
     each = cost.seconds(source.skeleton, accelerator, settings.devices, settings.num_nodes)

@@ -1,8 +1,8 @@
 """Stages of samples, and the batches of each epoch."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
 
 import lightning
 import numpy as np
@@ -12,6 +12,8 @@ from focality.errors import InputError
 from focality.models.tokens import Example, encode_examples
 from focality.models.tree import Pack, padded
 from focality.runs.schedule import Schedule, StageSize
+from focality.tasks.answers import Answer
+from focality.tasks.problem import Format, FormatOptions, Problem, as_problems
 from focality.team import Team
 
 
@@ -20,10 +22,16 @@ class Stage:
     """The samples of a stage, and how they are trained on."""
 
     name: str
-    prompts: Sequence[str]
-    answers: Sequence[int]
+    prompts: Sequence[str | Problem]  # a Problem brings its format, and its rule for the space
+    answers: Sequence[Answer]
     epochs: int
     batch_size: int
+
+    def problems(self, format: Format) -> list[Problem]:
+        if len(self.prompts) != len(self.answers):
+            raise InputError(f"Stage {self.name} has {len(self.prompts)} prompts, but {len(self.answers)} answers.")
+        pairs = zip(as_problems(self.prompts, format), self.answers, strict=True)
+        return [p if p.answer is answer else replace(p, answer=answer, contrast=None) for p, answer in pairs]
 
 
 @dataclass
@@ -55,12 +63,12 @@ class Curriculum(lightning.LightningDataModule):
     So a resumed run needs no saved random state, only the trainer's epoch.
     """
 
-    def __init__(self, stages: Sequence[Stage], tokenizer: Any, seed: int = 0) -> None:
+    def __init__(self, stages: Sequence[Stage], tokenizer: Any, seed: int = 0, **format: Unpack[FormatOptions]) -> None:
         super().__init__()
         if tokenizer.eos_token_id is None:
             raise InputError("The tokenizer has no end token to finish an answer with.")
         self.stages, self.seed = stages, seed
-        self.examples = [encode_examples(tokenizer, stage.prompts, stage.answers) for stage in stages]
+        self.examples = [encode_examples(tokenizer, stage.problems(Format(**format))) for stage in stages]
         self.schedule = Schedule([StageSize(s.name, s.epochs, len(s.prompts), s.batch_size) for s in stages])
 
     def shuffled(self, epoch: int) -> list[Example]:

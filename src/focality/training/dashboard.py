@@ -5,11 +5,16 @@ from collections.abc import Sequence
 import wandb_workspaces.reports.v2 as panels
 import wandb_workspaces.workspaces as workspaces
 
-from focality.games.focality import BANDS, SUMMARIES
+from focality.games.focality import BANDS
+from focality.games.roles import ORDER_SUMMARIES, Typology
 from focality.training.log_keys import STAGE, TRAINING, accuracy_key, figure_key, focality_key
 
 
-def workspace(entity: str, project: str, tasks: Sequence[str] = ("one", "two")) -> workspaces.Workspace:
+def workspace(
+    entity: str, project: str, tasks: Sequence[str] = ("one", "two"), roles: Sequence[str] = ()
+) -> workspaces.Workspace:
+    groups = *Typology.of(roles).types, *ORDER_SUMMARIES
+
     def line(key: str, title: str) -> panels.LinePlot:
         return panels.LinePlot(title=title, x="epoch", y=[key], title_x="Epoch")
 
@@ -22,7 +27,7 @@ def workspace(entity: str, project: str, tasks: Sequence[str] = ("one", "two")) 
             f"Task {task}: accuracy beside focality in the {band} layers",
             [
                 line(accuracy_key(task), "Accuracy"),
-                *(line(focality_key(task, f"{band}/{group}"), group) for group in SUMMARIES),
+                *(line(focality_key(task, f"{band}/{group}"), group) for group in groups),
                 line(STAGE, "Stage"),
             ],
             is_open=band != "early",

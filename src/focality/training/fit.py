@@ -17,7 +17,6 @@ from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.runs.recovery import Recovery
 from focality.runs.schedule import Schedule
-from focality.tasks.sampling import select
 from focality.terminal import console, is_first_process
 from focality.training.announcement import announce_run
 from focality.training.callbacks.checkpoint import Checkpointer
@@ -30,6 +29,7 @@ from focality.training.callbacks.report import ReportWriter
 from focality.training.callbacks.step_log import StepLog
 from focality.training.curriculum import Curriculum, Stage
 from focality.training.module import LoraModule
+from focality.training.samples import as_trained
 from focality.training.settings import Settings
 from focality.training.trainer import make_loggers, make_trainer
 
@@ -55,7 +55,14 @@ class Fit:
         cost = self._probe.prepare(self.source.config)
         if is_first_process():
             announce_run(
-                self.settings.trainer, self.folder, self.source, self._curriculum, self._probe, cost, self.recovery
+                self.settings.trainer,
+                self.settings.format,
+                self.folder,
+                self.source,
+                self._curriculum,
+                self._probe,
+                cost,
+                self.recovery,
             )
 
     def _load_model(self) -> Any:
@@ -120,16 +127,15 @@ class Fit:
     def _make_curriculum(self) -> Curriculum:
         stages = []
         for stage in self.settings.curriculum.stages:
-            rows = self.samples[self.samples["stage"] == stage.name]
-            stages.append(
-                Stage(stage.name, list(rows["prompt"]), rows["answer"].tolist(), stage.epochs, stage.batch_size)
-            )
+            problems = as_trained(self.samples[self.samples["stage"] == stage.name], self.about)
+            answers = [problem.answer for problem in problems if problem.answer is not None]
+            stages.append(Stage(stage.name, problems, answers, stage.epochs, stage.batch_size))
         curriculum = Curriculum(stages, self.source.tokenizer, self.settings.seed)
         require_length(self.source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
         return curriculum
 
     def _make_probe(self, schedule: Schedule) -> InteractionProbe:
-        answered, probed = select(self.about.selections, set(self.samples["prompt"]))
+        answered, probed = self.about.problems(set(self.samples["prompt"]))
         return InteractionProbe(
             probed,
             self.source.tokenizer,

@@ -7,7 +7,9 @@ from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, Posi
 
 from focality.probe.method import Method
 from focality.runs.about import StageSpan
-from focality.tasks.task import Checked
+from focality.tasks.sampling import DataSettings
+from focality.tasks.shots import FormatSettings
+from focality.tasks.task import Checked, OperandRange
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _ONE_OR_MORE]
@@ -32,12 +34,6 @@ class OptimizerSettings(Checked):
     max_grad_norm: PositiveFloat
 
 
-class DataSettings(Checked):
-    max_operand: Annotated[int, Field(ge=1, le=10**9)]
-    max_result: Annotated[int, Field(ge=1, le=10**15)]
-    hold_out_facts: bool
-
-
 class TaskSettings(Checked):
     file: Text
     samples: PositiveInt
@@ -46,6 +42,9 @@ class TaskSettings(Checked):
     held_out: PositiveInt
     probe_prompts: NonNegativeInt
     probe_templates: Names | None
+    train_operands: OperandRange | None = None
+    held_out_operands: OperandRange | None = None
+    columns: dict[str, Text] | None = None
 
 
 class StageSettings(Checked):
@@ -77,13 +76,14 @@ class ProbeSettings(Checked):
     tap: str
     score: str
     mask: Text | None
+    answer_token: PositiveInt
     tasks: Names | None
     every_n_steps: PositiveInt | None
     arithmetic: Literal["float32", "split", "float64"]
 
     @property
     def method(self) -> Method:
-        return Method(self.tap, self.score, self.mask)
+        return Method(self.tap, self.score, self.mask, self.answer_token)
 
 
 class TrainerSettings(Checked):
@@ -111,6 +111,7 @@ class Settings(Checked):
     lora: LoraSettings
     optimizer: OptimizerSettings
     data: DataSettings
+    format: FormatSettings
     tasks: dict[str, TaskSettings]
     curriculum: CurriculumSettings
     revisit: RevisitSettings

@@ -1,5 +1,5 @@
 # @package _global_
-# One stage on any task: curriculum=own tasks.own.file=three, or the path of a YAML file.
+# One stage on any task: curriculum=own tasks.own.file=three, or the path of a YAML file or a table.
 tasks:
   own:
     file: ???
@@ -9,6 +9,9 @@ tasks:
     held_out: ${tasks.two.held_out}
     probe_prompts: ${tasks.two.probe_prompts}
     probe_templates: null
+    train_operands: null
+    held_out_operands: null
+    columns: null
 probe:
   tasks: [own]
 curriculum:

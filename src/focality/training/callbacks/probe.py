@@ -5,13 +5,15 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import asdict
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 import lightning
 import torch
 from torch import nn
 
-from focality.errors import InputError, require_choice
+from focality.errors import require_choice
+from focality.games.focality import Profile
+from focality.games.roles import types_among
 from focality.measure.cost import Cost
 from focality.measure.job import Job, Results
 from focality.measure.measurer import Measurer
@@ -20,7 +22,7 @@ from focality.models.packed import language_model
 from focality.probe.method import ARITHMETICS, Method
 from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
-from focality.tasks.task import Problem
+from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
 from focality.team import Team
 from focality.terminal import console, duration
 from focality.training.callbacks.position import Position
@@ -35,33 +37,37 @@ class InteractionProbe(lightning.Callback):
     A prompt is text, or a `Problem`, which adds a task and an answer to check. `answered` are the problems for
     accuracy; by default, the prompts. The model is the first Hugging Face model in the LightningModule unless `model`
     names one. `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
+    The `format` is as for `Probe`.
 
     After each measurement it calls `on_measurement(trainer, moment, tables)` on every callback that has that method.
     """
 
     def __init__(
         self,
-        prompts: Iterable[str | Problem],
+        prompts: Prompts,
         tokenizer: Any,
         tap: str = "mlp_input",
         score: str = "cosine",
         mask: str | int | None = None,
         *,
+        answer_token: int = 1,
         answered: Iterable[Problem] | None = None,
         trained_facts: Collection[str] = (),
         every_n_steps: int | None = None,
         arithmetic: str = "float32",
         model: nn.Module | None = None,
         record: Record | None = None,
+        **format: Unpack[FormatOptions],
     ) -> None:
-        if isinstance(prompts, str):
-            raise InputError("Give a list of prompts, even for one.")
         require_choice("arithmetic", arithmetic, ARITHMETICS)
-        probed = [Problem(prompt) if isinstance(prompt, str) else prompt for prompt in prompts]
+        probed = as_problems(prompts, Format(**format))
+        answered = probed if answered is None else as_problems(answered, Format(**format))
+        require_unseen([*probed, *answered])
         for problem in probed:
             problem.prompt.require_probeable()
-        self.tokenizer, self.method, self.every_n_steps = tokenizer, Method(tap, score, mask), every_n_steps
-        self.job = Job(probed if answered is None else list(answered), probed, [self.method], arithmetic)
+        self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
+        self.method = Method(tap, score, mask, answer_token)
+        self.job = Job(answered, probed, [self.method], arithmetic)
         self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
         self._measurer: Measurer | None = None
         self._position, self._is_fitting = Position(), True
@@ -85,7 +91,12 @@ class InteractionProbe(lightning.Callback):
 
     @cached_property
     def _job_digest(self) -> str:
-        what = self.job.answered, self.job.probed, self.method
+        answered = [(problem.task, problem.key) for problem in self.job.answered]
+        what = (
+            answered,
+            [(problem.task, problem.key, problem.prompt.players) for problem in self.job.probed],
+            self.method,
+        )
         return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
     def state_dict(self) -> dict[str, Any]:
@@ -178,7 +189,7 @@ class InteractionProbe(lightning.Callback):
         cost = self.prepare(model.config)
         if trainer.is_global_zero:
             seconds = cost.seconds(model, model.device.type, trainer.num_devices, trainer.num_nodes)
-            console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.")
+            console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.", *cost.notices())
 
     def _log(self, trainer: lightning.Trainer, moment: Moment, results: Results) -> None:
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
@@ -200,23 +211,26 @@ def callbacks_of(trainer: lightning.Trainer) -> list[lightning.Callback]:
 
 
 def _accuracy_by_task(results: Results) -> dict[str, torch.Tensor]:
-    by_task: dict[str, list[tuple[str, str]]] = {}
-    for problem, written in zip(results.job.answered, results.continuations, strict=True):
+    by_task: dict[str, list[tuple[str, Problem]]] = {}
+    for problem, continuation in zip(results.job.answered, results.continuations, strict=True):
         if problem.answer is not None:
-            by_task.setdefault(problem.task, []).append((written, str(problem.answer)))
+            by_task.setdefault(problem.task, []).append((continuation.written, problem))
     values = {}
     for task, pairs in by_task.items():
         metric = Accuracy(sync_on_compute=False)
-        metric.update([written for written, _ in pairs], [answer for _, answer in pairs])
+        metric.update([written for written, _ in pairs], [problem for _, problem in pairs])
         values[accuracy_key(task)] = metric.compute()
     return values
 
 
 def _focality_by_task(results: Results, method: Method, skip_first_layer: bool) -> dict[str, torch.Tensor]:
-    profiles = list(zip(results.job.probed, results.profiles(method), strict=True))
+    by_task: dict[str, list[Profile]] = {}
+    for problem, probed in zip(*results.probed(method), strict=True):
+        by_task.setdefault(problem.task, []).append(probed.profile)
     values: dict[str, torch.Tensor] = {}
-    for task in dict.fromkeys(problem.task for problem in results.job.probed):
-        metric = Focality(skip_first_layer, sync_on_compute=False)
-        metric.update([profile for problem, profile in profiles if problem.task == task])
+    for task, profiles in by_task.items():
+        types = types_among(profile.roles.tolist() for profile in profiles)
+        metric = Focality(skip_first_layer, types, sync_on_compute=False)
+        metric.update(profiles)
         values |= {focality_key(task, key): value for key, value in metric.compute().items()}
     return values

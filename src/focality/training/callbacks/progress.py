@@ -6,6 +6,7 @@ from typing import Any
 
 import lightning
 
+from focality.runs.readings import Reading, readings
 from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
 from focality.terminal import console, progress
@@ -17,6 +18,7 @@ class Progress(lightning.Callback):
     def __init__(self) -> None:
         self._bar = ExitStack()
         self._advance: Callable[[float], None]
+        self._shown: set[Reading] = set()
 
     def on_train_epoch_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
         label = f"Epoch {trainer.current_epoch + 1}: training" if trainer.is_global_zero else None
@@ -33,6 +35,9 @@ class Progress(lightning.Callback):
 
     def on_measurement(self, trainer: lightning.Trainer, moment: Moment, tables: Tables) -> None:
         if trainer.is_global_zero:
+            for reading in (reading for reading in readings(tables) if reading not in self._shown):
+                console.print(f"Task {reading.task} {reading}.")
+                self._shown.add(reading)
             by_task = tables.accuracy.groupby("task", observed=True)["correct"].mean()
             accuracy = ", ".join(f"{task} {share:.1%}" for task, share in by_task.items())
             console.print(f"Epoch {moment.epoch:.4g} of {trainer.max_epochs} ({moment.stage}): accuracy {accuracy}")
