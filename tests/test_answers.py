@@ -104,6 +104,17 @@ def test_answer_log_odds_equals_the_stock_models_lens(family, monkeypatch):
     assert [game.sequence[-4:] for game in games] == [" is ", "is 2", "is 1", "2 is"]
 
 
+def test_layers_where_the_lens_barely_moves_keep_their_precision():
+    model, problems = tiny.model("llama"), [Problem("What is 15 plus 7? Answer is", 22)]
+    model.model.layers[0].self_attn.o_proj.weight.data *= 1e-5
+    ours, exact = (
+        Probe(model, tiny.tokenizer("llama"), score="answer_log_odds", arithmetic=arithmetic)(problems)[0]
+        for arithmetic in ("float32", "float64")
+    )
+    np.testing.assert_allclose(ours.focality_by_order(), exact.focality_by_order(), atol=0.01)
+    assert (ours.scores[-1] != exact.scores[-1]).any()  # the others stay in float32
+
+
 def test_a_contrast_reads_a_head_that_has_a_hook():
     model, problems = tiny.model("llama"), [Problem("15 plus 7 is", 22, contrast=9)]
     probe = Probe(model, tiny.tokenizer("llama"), score="answer_log_odds")

@@ -41,7 +41,10 @@ def widening_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     step = max(256, (SLAB if x.is_cpu else 32 * SLAB) // weight.shape[1])
     if step >= len(weight) or torch.is_grad_enabled():
         return functional.linear(x, weight.to(x.dtype), bias)
-    result = torch.cat([functional.linear(x, part.to(x.dtype)) for part in weight.split(step)], -1)
+    result = x.new_empty(*x.shape[:-1], len(weight))
+    rows, columns = x.reshape(-1, x.shape[-1]), result.view(-1, len(weight))
+    for part, place in zip(weight.split(step), columns.split(step, 1), strict=True):
+        torch.mm(rows, part.to(x.dtype).T, out=place)
     return result if bias is None else result.add_(bias)
 
 

@@ -96,6 +96,10 @@ class PackedModel:
     def embeddings(self) -> Any:
         return self._model.get_input_embeddings()
 
+    def stop_after(self, blocks: int) -> None:
+        """From now on, `read` takes only the taps of so many blocks."""
+        self.blocks = self.blocks[:blocks]
+
     def recompute_activations(self) -> None:
         """Keep only each block's input for the backward pass."""
         for block in self.blocks:

@@ -21,7 +21,7 @@ from focality.probe.method import ARITHMETICS, Method
 from focality.probe.plan import Plan
 from focality.probe.planner import Planner, mask_id, passes
 from focality.probe.rows import masked_rows
-from focality.probe.scores import feature_score
+from focality.probe.scores import feature_score, noisy_lens_layers
 from focality.probe.scoring_pass import ScoringPass
 from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
 from focality.tasks.words import Prompt
@@ -119,6 +119,9 @@ class Probe:
         with full_precision(packed.device):
             scoring = ScoringPass(packed, plan.rows(group), methods)
             by_prompt = scoring.run(self.team, journal, f"group {group}", lambda share: advance(share * size))
+            for m, method in enumerate(methods):
+                if method.tap == "lens" and packed.dtype != torch.float64:
+                    self._mend_noisy_layers([games[m] for games in by_prompt], plan, group, method, journal)
         sequences = texts_of(self.tokenizer, [plan.encoded[index].ids for index in members])
         explained = np.stack([scoring.explained(method) for method in methods], 1).tolist()  # [prompts, methods, 2]
         for index, by_method, sequence, tokens in zip(members, by_prompt, sequences, explained, strict=True):
@@ -129,6 +132,18 @@ class Probe:
                 Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self._token_text, pair))
                 for scores, pair in zip(by_method, tokens, strict=True)
             ]
+
+    def _mend_noisy_layers(
+        self, games: Sequence[np.ndarray], plan: Plan, group: int, method: Method, journal: Journal
+    ) -> None:
+        """In the first layers the lens may barely move, so that rounding swamps it. Those are run again in float64."""
+        if depth := max(map(noisy_lens_layers, games)):
+            packed = self.packed("float64")
+            packed.stop_after(depth)
+            scoring = ScoringPass(packed, plan.rows(group), [method])
+            exact = scoring.run(self.team, journal, f"group {group}/float64", lambda _: None)
+            for scores, [first_layers] in zip(games, exact, strict=True):
+                scores[:depth] = first_layers
 
     def by_position(self, prompt: str | Prompt | Problem, subsets: Sequence[int]) -> tuple[list[str], np.ndarray]:
         """The prompt's tokens, and v read at each of them, not just the last: [subsets, layers, tokens]."""
@@ -149,9 +164,9 @@ class Probe:
             packed.read(pack, pack.paths.ravel(), [self.method.tap], take)
         return [text_of_token(self.tokenizer, token) for token in ids], torch.stack(layers, 1).cpu().numpy()
 
-    def packed(self) -> PackedModel:
+    def packed(self, arithmetic: str | None = None) -> PackedModel:
         """The model as it is now, ready for this probe's arithmetic and mask."""
-        packed = PackedModel(self.model, self.arithmetic)
+        packed = PackedModel(self.model, arithmetic or self.arithmetic)
         if self.method.mask == "zero":
             packed.blank = torch.zeros((), device=packed.device)
         elif self.method.mask == "mean":  # the embedding matrix may have rows that no token uses

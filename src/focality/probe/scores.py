@@ -6,10 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from focality.games.transforms import mobius
 from focality.models.packed import PackedModel
 from focality.probe.rows import Part, Rows
 
 VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
+LENS_ROUNDING = 1e-5  # about what float32 changes a score of the lens by
+KAPPA_TOLERANCE = 0.01
 
 # Each takes d_N·d_T, ‖d_N‖² and ‖d_T‖², where d_T is f(x_T) - f(x_∅).
 _FORMULAS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
@@ -71,18 +74,33 @@ def log_odds(packed: PackedModel, hidden: Tensor, row: np.ndarray, tokens: Tenso
     return torch.cat(results)
 
 
-def answer_log_odds(packed: PackedModel, block_output: Tensor, rows: Rows, part: Part) -> Tensor:
-    """For each cell, through the lens: the log-odds of its prompt's target, or its logit less the contrast's."""
-    hidden, targets, contrasts = packed.finished(block_output), rows.targets[part.prompt], rows.contrasts[part.prompt]
-    scores = hidden.new_empty(len(part.cells), dtype=torch.float64)
+def answer_log_odds(packed: PackedModel, block_outputs: Tensor, rows: Rows, part: Part) -> Tensor:
+    """[layers, rows, width] to [cells, layers]: the log-odds of each cell's target, or its logit less the contrast's.
+
+    All layers go through the head together, since a pack has too few rows to pay for reading its matrix.
+    """
+    hidden, targets, contrasts = packed.finished(block_outputs), rows.targets[part.prompt], rows.contrasts[part.prompt]
+    layers = len(hidden)
+    scores = hidden.new_empty(layers, len(part.cells), dtype=torch.float64)
     if (alone := contrasts < 0).any():
         needed, row = np.unique(part.row[alone], return_inverse=True)
-        scores[packed.tensor(alone)] = log_odds(
-            packed, hidden[packed.tensor(needed)], row, packed.tensor(targets[alone])
-        )
+        stacked = hidden[:, packed.tensor(needed)].flatten(0, 1)
+        stacked_row = (np.arange(layers)[:, None] * len(needed) + row).ravel()
+        found = log_odds(packed, stacked, stacked_row, packed.tensor(np.tile(targets[alone], layers)))
+        scores[:, packed.tensor(alone)] = found.view(layers, -1)
     if (paired := ~alone).any():
         tokens, column = np.unique([targets[paired], contrasts[paired]], return_inverse=True)
-        logits = packed.some_logits(hidden, packed.tensor(tokens))
-        ours, theirs = logits[packed.tensor(part.row[paired]), packed.tensor(column.reshape(2, -1))].double()
-        scores[packed.tensor(paired)] = ours - theirs
-    return scores
+        logits = packed.some_logits(hidden.flatten(0, 1), packed.tensor(tokens)).unflatten(0, (layers, -1))
+        pairs = logits[:, packed.tensor(part.row[paired]), packed.tensor(column.reshape(2, -1))].double()
+        scores[:, packed.tensor(paired)] = pairs[:, 0] - pairs[:, 1]
+    return scores.T
+
+
+def noisy_lens_layers(scores: np.ndarray) -> int:
+    """For [layers, 2**n]: the last layer whose κ may be too far from float64's, or 0.
+
+    The largest set's interaction adds up the rounding of all 2**n scores, and κ divides that by the mean strength.
+    """
+    rounding = LENS_ROUNDING * np.sqrt(scores.shape[1])
+    noisy = np.flatnonzero(rounding > KAPPA_TOLERANCE * np.abs(mobius(scores)).mean(1))
+    return int(noisy.max(initial=-1)) + 1

@@ -90,14 +90,20 @@ class ScoringPass:
         """A function that takes features, and the [cells, columns] scores that it fills."""
         packed, scorer = self._packed, FeatureScorer(self._packed, self._rows, part)
         scores = torch.empty(len(part.cells), self._columns[-1], dtype=torch.float64, device=packed.device)
+        block_outputs: list[Tensor] = []
 
         def take(tap: str, layer: int, features: Tensor) -> None:
             readers = [i for i, method in enumerate(self._methods) if method.tap == tap]
+            if tap == "lens":
+                block_outputs.append(features)
+                if len(block_outputs) == len(packed.blocks):
+                    [i] = readers
+                    by_layer = answer_log_odds(packed, torch.stack(block_outputs), self._rows, part)
+                    scores[:, self._columns[i] : self._columns[i + 1]] = by_layer
+                return
             if tap == "output":
                 tokens = self._predicted[packed.tensor(self._rows.full[part.prompt])]
                 values = [log_odds(packed, features, part.row, tokens)] * len(readers)
-            elif tap == "lens":
-                values = [answer_log_odds(packed, features, self._rows, part)] * len(readers)
             else:
                 values = scorer([self._methods[i].score for i in readers], features, self._anchors[tap, layer])
             for i, value in zip(readers, values, strict=True):

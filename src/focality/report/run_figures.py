@@ -53,14 +53,15 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
     bands = bands[
         bands["value"].notna() | bands["epoch"].isin([gap.epoch for gap in curves.gaps])
     ]  # a gap breaks the line
-    panels = []
-    for task, rows in by_task(accuracy):
+    panels: list[Panel | None] = []
+    for task, rows in sorted(by_task(accuracy), key=lambda pair: pair[0] not in curves.probed):
         types, orders = split(bands[bands["task"] == task])
-        panels += [
-            Panel(f"Task {task}: accuracy", rows, "Accuracy", None, ACCURACY_RANGE),
+        focality = (
             Panel(f"Task {task}: focality by type", types, "R"),
             Panel(f"Task {task}: focality by order", orders, "κ"),
-        ]
+        )
+        panels.append(Panel(f"Task {task}: accuracy", rows, "Accuracy", None, ACCURACY_RANGE))
+        panels += focality if task in curves.probed else (None, None)
     colours = type_colours(bands["group"]) | {"accuracy": "#222222"}
     return Figure(
         "timeline",

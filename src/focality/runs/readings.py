@@ -32,20 +32,21 @@ def explanation(target: str | None, contrast: str | None) -> str:
 
 
 def readings(tables: Tables, count: int = 1) -> list[Reading]:
-    """For the first prompts of each task: those that were probed, or else those that were answered."""
+    """For each task, the first prompt of so many of its probed templates, or else the first that was answered."""
     found: list[Reading] = []
     for row in _first(tables.controls, count).itertuples():
         tokens = (None if pd.isna(token) else token for token in (row.explained, row.contrast))
         found.append(Reading(row.task, row.sequence, explanation(*tokens)))
     unprobed = tables.accuracy[~tables.accuracy["task"].isin([reading.task for reading in found])]
     return found + [
-        Reading(row.task, row.sequence, "only its continuation is graded")
-        for row in _first(unprobed, count).itertuples()
+        Reading(row.task, row.sequence, "only its continuation is graded") for row in _first(unprobed, 1).itertuples()
     ]
 
 
 def _first(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    first = table.dropna(subset="sequence").groupby("task", observed=True).head(count)
+    first = (
+        table.dropna(subset="sequence").drop_duplicates(["task", "template"]).groupby("task", observed=True).head(count)
+    )
     return first.sort_values("task", kind="stable")
 
 
