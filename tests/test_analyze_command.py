@@ -198,7 +198,7 @@ def test_a_bad_target_gets_one_line_that_names_it(finished, opt, tmp_path):
     (tmp_path / "cut.ckpt").write_bytes(good.read_bytes()[:9000])
     torch.save({"state_dict": {}}, tmp_path / "foreign.ckpt")
     torch.save(content | {"moment": Trap(tmp_path / "sprung")}, tmp_path / "trap.ckpt")
-    torch.save(content | {"about": json.dumps(json.loads(content["about"]) | {"format": 2})}, tmp_path / "newer.ckpt")
+    torch.save(content | {"about": json.dumps(json.loads(content["about"]) | {"format": 3})}, tmp_path / "newer.ckpt")
     (tmp_path / "empty").mkdir()
     for name, source, file in (
         ("run", finished, "samples.parquet"),

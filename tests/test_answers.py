@@ -155,7 +155,7 @@ def test_what_cannot_be_explained_is_refused(options, make, cause):
 def graded(problem, script, then=" is", ends=None):
     """The table's row for a model that writes the script, a character at a time, and then one thing for ever."""
     model, tokenizer = tiny.model("llama"), tiny.chat_tokenizer()
-    model.config.max_position_embeddings, model.generation_config.eos_token_id = 400, ends
+    model.config.max_position_embeddings, model.generation_config.eos_token_id = 700, ends
     pieces = chain(script, repeat(then))
     tokens = (token for piece in pieces for token in tokenizer.encode(piece, add_special_tokens=False))
     model.lm_head.register_forward_hook(lambda _, inputs, logits: torch.eye(720)[[next(tokens)]])
@@ -180,6 +180,11 @@ CHATML = "<|im_start|>user\n2 plus 5?<|im_end|>\n<|im_start|>assistant\n"
         (Problem("It is", "New York"), " New York.", " is", "New York", True),
         (Problem("It is", "New York"), " New Yorker", " is", "New Yorker", False),
         (Problem("It is", "Par"), " Paré", " is", "Paré", False),
+        (Problem("It is", "twenty"), " twenty-one", " is", "twenty-one", False),
+        (Problem("It is", "cafe\u0301"), " café-", " is", "café", True),
+        (Problem("1 is", 1), " １２", " is", 12, False),
+        (Problem(CHATML, 7), "Take 2 and 7", " is", np.nan, False),
+        (Problem("It is", "007"), " 7", " is", "7 is", False),
         (Problem("It is", "(A)"), " (A)b", " is", "(A)", True),
         (Problem("It is", "v1"), " v1.5", " is", "v1.5", False),
         (Problem("它是", "北京"), "北京市", " is", "北京", True),
@@ -211,3 +216,5 @@ def test_tables_of_numbers_and_of_text_join_exactly():
     tables = [accuracy_table([Problem("a", answer)], [Continuation("a", " 2.50")]) for answer in (2.5, 2**70, "Paris")]
     assert [table["answer"].dtype.kind for table in tables] == ["f", "O", "O"]
     assert from_parquet(to_parquet(concat(tables)))["answer"].tolist() == ["2.5", str(2**70), "Paris"]
+    [row] = accuracy_table([Problem("a", 3, majority="none")], [Continuation("a", " 3")]).itertuples()
+    assert (row.answer, row.prediction, row.majority, row.correct) == ("3", "3", "none", True)

@@ -1,5 +1,6 @@
 """Chat, shots, prefixes, digits, own roles and table tasks, from Python and through both commands."""
 
+import copy
 import json
 import re
 import shutil
@@ -55,6 +56,15 @@ def test_typed_markup_gives_what_the_chat_format_gives():
     )
     assert (typed.token_ids, typed.words) == (set_.token_ids, ("8", "plus", "3"))
     np.testing.assert_array_equal(typed.scores, set_.scores)
+
+
+def test_a_reply_is_begun_as_the_template_writes_a_turn():
+    tokenizer = copy.deepcopy(tiny.tokenizer())
+    tokenizer.chat_template = (
+        "{% for t in messages %}{% if t.role == 'user' %}[INST] {{ t.content }} [/INST]"
+        "{% else %} {{ t.content }} </s>{% endif %}{% endfor %}"
+    )
+    assert Probe(tiny.model(), tokenizer, chat=True)(["2+3"])[0].sequence == "[INST] 2+3 [/INST] The answer is"
 
 
 def test_digits_as_players():
@@ -161,6 +171,20 @@ def test_a_file_with_several_sets_of_roles_and_prompts_that_cannot_be_probed(opt
     by_type = pd.DataFrame([{name: r[1] for name, r in game.focality_by_type().items()} for game in games])
     assert by_layer["value"][by_type.columns].tolist() == pytest.approx(by_type.mean().tolist(), abs=1e-4)
     assert by_layer["prompts"][["x", "x_y", "operand", "context_free"]].tolist() == [2, 1, 2, 3]
+
+
+def test_two_tasks_with_the_same_text_stay_apart(opt, llama, tmp_path):
+    for name, space in ("tight", "false"), ("spaced", "true"):
+        template = "{name: add, formula: a + b, text: '{a} plus {b}'}"
+        (tmp_path / f"{name}.yaml").write_text(f"space_before_answer: {space}\ntemplates: [{template}]")
+    tasks = "--tasks", f"{tmp_path / 'tight.yaml'},{tmp_path / 'spaced.yaml'}"
+    _, table = analysis(tmp_path / "out", opt, llama, *tasks, "--score", "answer_log_odds")
+    keys = ["target", "task", "layer"]
+    expected = table.query("group == 'operator'").astype(dict.fromkeys(keys[:2], str)).groupby(keys)["value"].mean()
+    assert expected.round(4).nunique() == 12
+    for name in "by_layer", "compared":
+        found = pd.read_csv(tmp_path / "out" / f"{name}.csv").query("group == 'operator'").groupby(keys)["value"].mean()
+        np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_shots_from_a_file_leave_it_with_their_facts(opt, tmp_path):

@@ -130,7 +130,7 @@ def test_a_long_prompt_pads_no_others():
         Encoded([3] * 500 + [1] * 16, [FIXED] * 500 + list(range(16))),
         Encoded([3] * 504, [0, 1, 2, 3] + [FIXED] * 500),
     ):
-        plan = planning.Plan([None] * 21, [*short, long], 0, 24)
+        plan = planning.Plan([None] * 21, dict(enumerate([*short, long])), {}, 0, 24)
         assert sum(group.stored_tokens for group in plan.groups) < 2 * 21 * 16 * 2**16
 
 
@@ -146,7 +146,7 @@ def test_rows_give_each_cell_its_masked_prompt_and_count_their_nodes(drawn):
         owners = [FIXED if kind == "f" else int(player) for (_, kind), player in zip(tokens, players, strict=True)]
         prompts.append(Encoded([1, *(token for token, _ in tokens)], [0, *owners]))
     expected = [
-        [token if owner == FIXED or subset >> owner & 1 else 0 for token, owner in zip(*prompt, strict=True)]
+        [token if owner == FIXED or subset >> owner & 1 else 0 for token, owner in zip(*prompt[:2], strict=True)]
         for prompt in prompts
         for subset in range(prompt.subsets)
     ]

@@ -44,6 +44,7 @@ def read(tmp_path, name, content, **columns):
         ),
         ("a.json", TABLE.to_json(orient="records", lines=True)),
         ("a.tsv", f"{FIRST}\t1,000\n{SECOND}\t2.5\n"),
+        ("a.tsv", f"{FIRST}\t1000\t\n{SECOND}\t2.5\t"),
         ("a.parquet", TABLE),
         ("a.xlsx", TABLE),
     ],
@@ -73,6 +74,7 @@ def test_answers_are_optional(tmp_path):
         ("a.csv", "input,output,target\n1 plus 1,2,3", "output and target could each be the answer"),
         ("a.csv", "Question,Numbers\nnumber0 plus number1,3", "line 2: the column Numbers has no number for number1"),
         ("a.xlsx", TABLE.assign(Answer=date(2020, 1, 2)), "row 4: the column Answer holds a datetime"),
+        ("a.csv", CSV.replace("2.5", "#DIV/0!"), "line 3: the answer #DIV/0! is a spreadsheet's error"),
         ("a.xlsx", CSV, "Cannot read .* as an Excel workbook"),
         ("a.parquet", CSV, "Cannot read .* as Parquet"),
         ("a.csv", "prompt;answer\n1 over 2;0,5", "line 2: the answer '0,5'"),
@@ -117,6 +119,7 @@ def test_columns_can_be_picked_by_name_or_number(tmp_path):
     content = "Nr;Text;Frage;A+B\n1;Ein Hund.;Wie viele?;1"
     assert read(tmp_path, "a.csv", content, prompt="text+frage", answer="A+B") == [("Ein Hund. Wie viele?", "1")]
     assert read(tmp_path, "a.csv", "7,2,1 plus 1", prompt="3", answer="2") == [("1 plus 1", "2")]
+    assert read(tmp_path, "a.tsv", "question\tanswer", prompt="1", answer="2") == [("question", "answer")]
     with pytest.raises(InputError, match=r"the columns are Nr, Text, Frage, A\+B, and none is 'B'"):
         read(tmp_path, "a.csv", content, prompt="Text", answer="B")
 
@@ -128,3 +131,5 @@ def test_whatever_is_not_read_or_not_probed_is_listed(tmp_path):
     notices = "\n".join(file.notices + file.obstacle_notices(file.problems))
     for said in "Not read: hint", "such as 'six'", "two answers: lines 3-4", "line 8. In '12 345'", "lines 2, 6-7":
         assert said in notices
+    [notice] = read_prompts(write(tmp_path, "b.csv", "hot,cold\nprompt,answer\nbig,small")).notices
+    assert "The header is line 2" in notice

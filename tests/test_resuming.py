@@ -180,7 +180,7 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
     """The fixture was written by the first release, and is never to be made again."""
     fixture = shutil.copytree(ROOT / "tests" / "format_1", tmp_path / "format_1")
     found = load_run(fixture / "run")
-    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == (2, 159, 234, 106)
+    assert (found.about.format, len(found.accuracy), len(found.focality), len(found.samples)) == (1, 159, 234, 106)
     assert found.focality["value"].sum() == pytest.approx(256.5131078)
     assert Checkpoint.read(fixture / "run" / "adapters" / "two").samples.equals(found.samples)
     run("analyze", fixture / "run", "--out", tmp_path / "out").succeeds()
@@ -205,7 +205,7 @@ def test_format_1_opens_whole_and_resumes(tmp_path):
 
     run("train", resume, f"model.name={fixture / 'model'}").succeeds()
     resumed = load_run(fixture / "run")
-    assert "model.safetensors" in resumed.about.model_files
+    assert resumed.about.format == 2 and "model.safetensors" in resumed.about.model_files
     assert resumed.focality.groupby("epoch")["sequence"].count().tolist() == [0, 0, 78]
     assert resumed.focality.drop(columns=["value", "sequence"]).equals(
         found.focality.drop(columns=["value", "sequence"])

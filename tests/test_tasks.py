@@ -212,3 +212,18 @@ def test_a_folded_text_loses_its_last_line_break_and_a_literal_one_keeps_it(tmp_
     (tmp_path / "t.yaml").write_text("templates:\n" + entry.format("folded", ">") + entry.format("literal", "|"))
     task = load_task(tmp_path / "t.yaml")
     assert [task.example(template).text for template in task.templates] == ["Say 1", "Say\n1\n"]
+
+
+def test_a_table_names_its_facts_to_hold_them_out(tmp_path):
+    rows = [
+        f"{wording.format(land)},{land.upper()},{land}" for land in "abcdefgh" for wording in ("Seat of {}", "{} has")
+    ]
+    (tmp_path / "t.csv").write_text("\n".join(["prompt,answer,fact", *rows]))
+    task, data = load_task(tmp_path / "t.csv"), DataSettings(hold_out_facts=True)
+    selection = Selection(task=task, held_out=3, probe_prompts=0)
+    kept_out = selection.problems()[0]
+    seen = [*Sampler(kept_out, data=data)(task, 10), *FormatSettings(shots=5).by_task([selection], data)["t"].shots]
+    assert not {p.answer for p in seen} & {p.answer for p in kept_out}
+    (tmp_path / "t.csv").write_text("\n".join(["prompt,answer,note", *rows]))
+    with pytest.raises(InputError, match="needs a column `fact`"):
+        Sampler(kept_out, data=data)(load_task(tmp_path / "t.csv"), 10)

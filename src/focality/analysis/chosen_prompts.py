@@ -35,7 +35,7 @@ class ChosenPrompts:
         return self._of_file() if self.request.prompts else self._of_tasks()
 
     def studied(self) -> list[Problem]:
-        """For `--prompt`. Their shots come from the file, or else from the first task."""
+        """For `--prompt`. Their shots come from the file, or else from the first task that is probed."""
         request = self.request
         for name, given in ("answer", request.answer), ("contrast", request.contrast):
             if len(given) not in (0, len(request.prompt)):
@@ -49,7 +49,9 @@ class ChosenPrompts:
         if request.prompts:
             format = self.format.from_file(self._file.problems, also_held_out=problems)[0]
         else:
-            [format] = self._formats(self._selections[:1], problems).values()
+            [format] = self._formats(
+                [max(self._selections, key=lambda each: each.probe_prompts > 0)], problems
+            ).values()
         problems = as_problems(problems, format)
         for problem in problems:
             problem.prompt.require_probeable()
@@ -88,7 +90,11 @@ class ChosenPrompts:
         return select(narrowed, formats=self._formats(whole, select(narrowed)[0] if self.format.shots else ()))
 
     def _formats(self, selections: Sequence[Selection], also_held_out: Sequence[Problem]) -> dict[str, Format]:
-        return self.format.by_task(selections, self.about.data if self.about else DataSettings(), also_held_out)
+        data = self.about.data if self.about else DataSettings()
+        formats = self.format.by_task(selections, data, also_held_out)
+        if formats != self.format.by_task(selections, data) and is_first_process():
+            console.print("Some of the usual shots would give one of these prompts away, so they are replaced.")
+        return formats
 
     @cached_property
     def _selections(self) -> list[Selection]:

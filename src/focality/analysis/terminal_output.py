@@ -46,6 +46,8 @@ def show(report: Report) -> None:
                 console.print(f"      {_interval(row.matched, row.matched_low, row.matched_high)} matched for order")
     if "sensitivity" in report.checks:
         table = _without(report.checks["sensitivity"], seeds)
+        if table.empty:
+            console.print("--sensitivity has no finding to repeat for this curriculum. Give it a checkpoint instead.")
         for (target, statistic), rows in table.groupby(["target", "statistic"], sort=False):
             _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict", "matched"]])
     if "noise" in report.checks:

@@ -116,8 +116,8 @@ def _split(values: list[str] | None) -> list[str]:
 
 
 def _pairs(parts: list[str]) -> dict[str, str]:
-    for part in (part for part in parts if "=" not in part):
-        raise InputError(f"--columns takes FIELD=COLUMN, as in prompt=Question,answer=Result, not {part!r}.")
+    if wrong := [part for part in parts if "=" not in part]:
+        raise InputError(f"--columns takes FIELD=COLUMN, as in prompt=Question,answer=Result, not {wrong[0]!r}.")
     return {field.strip(): column.strip() for field, _, column in (part.partition("=") for part in parts)}
 
 

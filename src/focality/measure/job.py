@@ -96,9 +96,10 @@ class Results:
         found = unpack_probed(self.found[method])
         return [self.job.probed[index] for index in found], list(found.values())
 
-    def not_probed(self, method: Method) -> dict[str, str]:
-        """The others, each with the reason."""
-        return from_array(self.found[method]["left_out"]) if self.job.probed else {}
+    def not_probed(self, method: Method) -> dict[tuple[str, str], str]:
+        """For the task and text of each of the others, the reason."""
+        left_out = from_array(self.found[method]["left_out"]) if self.job.probed else []
+        return {(self.job.probed[index].task, self.job.probed[index].text): why for index, why in left_out}
 
     def tables(self, method: Method, trained_facts: Collection[str] = ()) -> Tables:
         problems, probed = self.probed(method)

@@ -4,7 +4,7 @@ import gc
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from focality.errors import InputError
+from focality.errors import InputError, blaming
 from focality.measure.job import Job, Results
 from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.models.location import ModelLocation
@@ -106,7 +106,8 @@ class JobQueue:
     def _announce(self, missing: list[int], accelerator: str) -> None:
         total = 0.0
         for weights, jobs in self._by_weights(missing).items():
-            costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
+            with blaming(weights.name, InputError):
+                costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
             skeleton = self._facts.source(weights.base).skeleton
             seconds = sum(cost.seconds(skeleton, accelerator, self._devices) for cost in costs)
             console.print(

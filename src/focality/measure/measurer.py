@@ -98,7 +98,7 @@ class Measurer:
                     journal.drop(f"group {group}/")
                 for i, index in enumerate(members):
                     probed[index] = found[i * len(methods) : (i + 1) * len(methods)]
-        left_out = to_array({plan.problems[index].text: why for index, why in plan.left_out.items()})
+        left_out = to_array(list(plan.left_out.items()))
         for m in range(len(methods)):
             yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | {"left_out": left_out}
 

@@ -32,9 +32,9 @@ class SpotCheck:
     def agrees_with(self, results: Results) -> bool:
         again = results.tables(self.about.method)
         answers = _paired(self.stored.accuracy, again.accuracy, ["prompt"])
-        # Such a run stopped sooner inside a number, and another device may break a near tie the other way.
+        # Format 1 stopped sooner inside a number, and another device may break a near tie the other way.
         pairs = zip(answers["continuation_x"], answers["continuation_y"], strict=True)
-        same_answers = sum(new.startswith(old) for old, new in pairs) >= 0.75 * len(answers)
+        same_answers = sum(new.startswith(old) if old else not new for old, new in pairs) >= 0.75 * len(answers)
         values = _paired(self.stored.focality, again.focality, ["prompt", "layer", "group"])
         values = values[values["layer"] > self.about.first_layer_is_blind]
         error = (values["value_x"] - values["value_y"]).abs().mean()  # NaN if nothing was probed

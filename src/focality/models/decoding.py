@@ -107,7 +107,7 @@ class _Decoder:
                 return texts
             active = active[going]
             if memory.room < len(active):
-                memory = memory.with_room(FIRST_TOKENS * len(active))
+                memory = memory.with_room(max(FIRST_TOKENS * len(active), memory.nodes // 8))
             pack = tree.Pack.continuing(paths[going], tokens[going], memory.nodes, stem)
             hidden, paths = packed.hidden(pack, np.arange(len(active)), memory), pack.paths
 

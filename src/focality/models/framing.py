@@ -50,8 +50,11 @@ class Framer:
         if written[0].isspace():
             return written
         if space is None:
-            space = not (_NO_SPACE_AFTER.search(after[-2:]) or after.endswith(self._special_texts))
+            space = self._takes_a_space(after)
         return " " * space + written
+
+    def _takes_a_space(self, text: str) -> bool:
+        return bool(text) and not (_NO_SPACE_AFTER.search(text[-2:]) or text.endswith(self._special_texts))
 
     def _plain(self, format: Format, prompt: str) -> str:
         solved = [shot.text + self.answer(shot, _answer_of(shot), shot.text) for shot in format.shots]
@@ -67,15 +70,17 @@ class Framer:
         turns = []
         for shot in format.shots:
             answer = as_written(_answer_of(shot)).lstrip()
-            reply = format.reply + " " * bool(format.reply and not _NO_SPACE_AFTER.search(format.reply)) + answer
+            reply = format.reply + " " * self._takes_a_space(format.reply) + answer
             turns += [{"role": "user", "content": shot.text}, {"role": "assistant", "content": reply}]
         turns.append({"role": "user", "content": prompt})
         turns[0]["content"] = _after_prefix(format.prefix, turns[0]["content"])
+        if format.reply:  # as a turn of its own, since a template may put a space or a channel before its content
+            turns.append({"role": "assistant", "content": format.reply})
+        ending = {"continue_final_message" if format.reply else "add_generation_prompt": True}
         with blaming("The tokenizer's chat template failed", TemplateError, ValueError):
-            text = self._tokenizer.apply_chat_template(
-                turns, tokenize=False, add_generation_prompt=True, enable_thinking=False, strftime_now=_TODAY.strftime
+            return self._tokenizer.apply_chat_template(
+                turns, tokenize=False, enable_thinking=False, strftime_now=_TODAY.strftime, **ending
             )
-        return text + format.reply
 
 
 def _after_prefix(prefix: str, text: str) -> str:

@@ -88,8 +88,8 @@ class Plan:
             members.sort()
 
     def require_complete(self) -> None:
-        for reason in self.left_out.values():
-            raise InputError(reason)
+        if self.left_out:
+            raise InputError(next(iter(self.left_out.values())))
 
     def _add(self, index: int, max_cells: int) -> None:
         alone = Group.of(self.encoded[index])

@@ -43,9 +43,9 @@ class Planner:
     def __call__(self, problems: Sequence[Problem], methods: Sequence[Method]) -> Plan:
         """For methods that share a pass. Problems that this tokenizer does not let us probe are left out of it."""
         [shared] = passes(methods, problems)
-        if any(method.score == "answer_log_odds" for method in methods):
-            for problem in (problem for problem in problems if problem.answer is None):
-                raise InputError(f"The score answer_log_odds needs an answer, and {shorten(problem.text)} has none.")
+        unanswered = [problem.text for problem in problems if problem.answer is None]
+        if unanswered and any(method.score == "answer_log_odds" for method in methods):
+            raise InputError(f"The score answer_log_odds needs an answer, and {shorten(unanswered[0])} has none.")
         columns = sum(method.layers(self._config.num_hidden_layers) for method in methods)
         latest = self._latest.get(shared)
         if latest is None or (latest.problems, latest.columns) != (list(problems), columns):
@@ -59,7 +59,7 @@ class Planner:
         encoded = {index: each for index, each in enumerate(found) if isinstance(each, Encoded)}
         left_out = {index: each.reason for index, each in enumerate(found) if isinstance(each, Unprobeable)}
         require_length(self._config, max((len(prompt.ids) for prompt in encoded.values()), default=0))
-        plan = Plan(problems, encoded, left_out, mask_id(self._tokenizer, shared.mask), columns)
-        if not encoded:
-            plan.require_complete()
-        return plan
+        if left_out and not encoded:
+            others = f" None of the {len(problems) - 1:,} other prompts can be probed either." * (len(problems) > 1)
+            raise InputError(left_out[0] + others)
+        return Plan(problems, encoded, left_out, mask_id(self._tokenizer, shared.mask), columns)

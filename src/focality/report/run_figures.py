@@ -74,7 +74,7 @@ def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shadi
             "group",
             3,
             colours=colours,
-            slider="band",
+            slider="band" if curves.probed else None,
             start="middle",
             rescale=True,
             stages=_stages(curves),
@@ -89,6 +89,8 @@ def forgetting(curves: Curves) -> Figure:
         baseline = rows[rows["subset"] == ALL].assign(subset="most common answer", value=lambda t: t["baseline"])
         sizes = rows.groupby("subset")["prompts"].max()
         counts = f"{sizes[ALL]} prompts, {sizes.get(UNTRAINED, 0)} with {UNTRAINED}"
+        if curves.answers[task]["fact_trained"].isna().all():  # a table that names no facts
+            counts = f"{sizes[ALL]} prompts"
         data = pd.concat([rows, baseline.drop(columns=["low", "high"])])
         panels.append(Panel(f"Task {task} ({counts})", data, "Accuracy", None, ACCURACY_RANGE))
     return Figure(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Self
 
 import pandas as pd
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError, field_serializer
 
 from focality.errors import InputError, blaming
 from focality.probe.method import Method
@@ -45,7 +45,7 @@ class About(Checked):
 
     model_config = ConfigDict(extra="ignore")  # a later release may add a field without a new format
 
-    format: int = FORMAT
+    format: int = FORMAT  # of the file that it was read from
     model: str
     revision: str | None
     model_files: dict[str, str] | None = None  # the SHA-256 of the weights, configuration and tokenizer, by file
@@ -62,6 +62,10 @@ class About(Checked):
     versions: dict[str, str] = Field(default_factory=library_versions)
     wandb_id: str | None = None
     resumes: tuple[dict[str, Any], ...] = ()  # the epoch, trainer settings and versions of each later start
+
+    @field_serializer("format")
+    def _as_written(self, _: int) -> int:
+        return FORMAT
 
     def differs_only_in_seed(self, other: "About") -> bool:
         """A checksum that only one of the runs has recorded does not tell them apart."""

@@ -30,7 +30,7 @@ def about_from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
         settings["probe"]["answer_token"] = 1
         for task in settings["tasks"].values():
             task |= {"train_operands": None, "held_out_operands": None, "columns": None}
-    return fields | {"format": 2}
+    return fields
 
 
 def with_new_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:

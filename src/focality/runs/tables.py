@@ -59,8 +59,11 @@ class Tables:
 
     def has_the_players_of(self, problems: Sequence[Problem]) -> bool:
         """For those of these problems that it has probed."""
-        stored = dict(zip(self.controls["prompt"], self.controls["roles"], strict=True))
-        return all(stored[p.text].split() == list(p.prompt.roles) for p in problems if p.text in stored)
+        stored = {
+            (task, prompt): roles for task, prompt, roles in self.controls[["task", "prompt", "roles"]].to_numpy()
+        }
+        found = [(problem, stored.get((problem.task, problem.text))) for problem in problems]
+        return all(roles is None or tuple(roles.split()) == problem.prompt.roles for problem, roles in found)
 
     def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Tables":
         return Tables(_only(self.accuracy, answered), _only(self.focality, probed), _only(self.controls, probed))
@@ -70,22 +73,24 @@ def _only(table: pd.DataFrame, prompts: Collection[str]) -> pd.DataFrame:
     return table[table["prompt"].isin(prompts)]
 
 
-def _answer_columns(answers: Sequence[str | None], *others: Sequence[str | None]) -> list[Any]:
-    """From canonical text. The columns hold numbers if a float holds every answer exactly, and else that text."""
-    if all(map(_fits_a_float, filter(None, set(answers)))):
-        return [_numbers(column) for column in (answers, *others)]
-    return [pd.array(column, "string") for column in (answers, *others)]
+def _fit_floats(answers: Sequence[str | None]) -> bool:
+    """For canonical answers: whether all are numbers that a float holds exactly."""
+    for answer in filter(None, set(answers)):
+        number = whole_number(answer)
+        if number is None or number.copy_abs() > 2**53 or canonical(float(number)) != answer:
+            return False
+    return True
 
 
-def _fits_a_float(answer: str) -> bool:
-    number = whole_number(answer)
-    return number is not None and number.copy_abs() <= 2**53 and canonical(float(number)) == answer
+def _answer_column(answers: Sequence[str | None], as_numbers: bool) -> Any:
+    if not as_numbers:
+        return pd.array(answers, "string")
+    values = _floats(answers)
+    return values.astype(np.int64) if (values == values.round()).all() else values
 
 
-def _numbers(texts: Sequence[str | None]) -> np.ndarray:
-    values = np.array([np.nan if text is None else float(text) for text in texts])
-    is_whole = np.isfinite(values).all() and (values == values.round()).all() and (np.abs(values) <= 2**53).all()
-    return values.astype(np.int64) if is_whole else values
+def _floats(numbers: Sequence[str | None]) -> np.ndarray:
+    return np.array([np.nan if number is None else float(number) for number in numbers])
 
 
 def _identity(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
@@ -99,11 +104,12 @@ def _identity(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
 
 def samples_table(stages: Mapping[str, Sequence[Problem]]) -> pd.DataFrame:
     problems = [problem for stage in stages.values() for problem in stage]
+    answers = [problem.grader.answer for problem in problems]
     return pd.DataFrame(
         {
             "stage": categorical([name for name, stage in stages.items() for _ in stage]),
             **_identity(problems),
-            "answer": _answer_columns([problem.grader.answer for problem in problems])[0],
+            "answer": _answer_column(answers, _fit_floats(answers)),
             "fact": categorical([problem.fact for problem in problems]),
         }
     )
@@ -117,26 +123,26 @@ def accuracy_table(
     problems: Sequence[Problem],
     continuations: Sequence[Continuation],
     trained_facts: Collection[str] = (),
-    not_probed: Mapping[str, str] | None = None,
+    not_probed: Mapping[tuple[str, str], str] | None = None,
 ) -> pd.DataFrame:
-    """`not_probed` has the reason for each prompt that was to be probed and could not be."""
+    """`not_probed` has the reason for each task and prompt that was to be probed and could not be."""
     answers = [problem.grader.answer for problem in problems]
     predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
     correct = [None if a is None else a == p for a, p in zip(answers, predictions, strict=True)]
     majorities = [None if problem.majority is None else canonical(problem.majority) for problem in problems]
-    answer, prediction, majority = _answer_columns(answers, predictions, majorities)
+    as_numbers = _fit_floats([*answers, *majorities])
     return pd.DataFrame(
         {
             **_identity(problems),
-            "answer": answer,
-            "prediction": prediction.astype(np.float64) if isinstance(prediction, np.ndarray) else prediction,
+            "answer": _answer_column(answers, as_numbers),
+            "prediction": _floats(predictions) if as_numbers else pd.array(predictions, "string"),
             "correct": _flags(correct),
             "continuation": pd.array([continuation.written for continuation in continuations], "str"),
-            "majority": majority,
+            "majority": _answer_column(majorities, as_numbers),
             "fact": categorical([problem.fact for problem in problems]),
             "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
             "sequence": categorical([continuation.read for continuation in continuations]),
-            "not_probed": categorical([(not_probed or {}).get(problem.text) for problem in problems]),
+            "not_probed": categorical([(not_probed or {}).get((problem.task, problem.text)) for problem in problems]),
         }
     )
 

@@ -169,11 +169,12 @@ ACROSS_MODELS = Claim(
 )
 
 
-def preference(task: str) -> Claim:
-    """For a model by itself, which has no epochs to compare."""
+def preference(task: str, types: Sequence[str]) -> Claim:
+    """For a model by itself, which has no epochs to compare. It is about the type that has the most roles."""
+    joint = types[-2]  # context_free is the last
     return Claim(
-        "The model favours operand-operator interactions",
-        f"task {task}: operand_operator R minus 1 in middle and late layers",
+        f"The model favours {joint.replace('_', '-')} interactions",
+        f"task {task}: {joint} R minus 1 in middle and late layers",
         lambda quantity, model: quantity(model, task, model.epochs[0]) - 1,
-        OPERAND_OPERATOR,
+        Quantity(joint),
     )

@@ -8,6 +8,7 @@ import pandas as pd
 
 from focality.errors import InputError
 from focality.games.roles import ORDER_SUMMARIES, TYPES
+from focality.runs.about import About
 from focality.runs.frames import answer_texts
 from focality.runs.history import History, gap_notice
 from focality.runs.readings import not_probed_notice
@@ -74,6 +75,10 @@ class Comparison:
         if len({target.about.prompt_format for target in targets}) > 1:
             formats = "; ".join(f"{target.name}: {target.about.prompt_format}" for target in targets)
             caveats.append(f"The targets read the prompts in different formats ({formats}).")
+        elif unlike_tasks := _tasks_framed_differently([target.about for target in targets]):
+            caveats.append(f"The targets differ in the shots or the space before the answer of task {unlike_tasks[0]}.")
+        for target in (target for target in targets if target.cut_off):
+            caveats.append(f"{target.name}: {target.cut_off} continuation(s) did not end in time, and count as wrong.")
         for target in (target for target in targets if target.not_probed):
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
@@ -84,6 +89,8 @@ class Comparison:
             )
         elif any(target.probed for target in targets) and not self.compared[0].probed:
             caveats.append("No prompt was probed for all the targets, so their focality is not compared.")
+        if len(targets) > 1 and (own := [task for task in targets[0].answers if task not in self.compared[0].answers]):
+            caveats.append(f"Task {own[0]} is not compared, since the targets have none of its prompts in common.")
         if targets and not targets[0].answers:
             caveats.append("There is no accuracy, since no prompt has an `answer`.")
         for task, probed in {task: probed for target in targets for task, probed in target.probed.items()}.items():
@@ -92,7 +99,7 @@ class Comparison:
                 caveats.append(
                     f"{len(lacking)} of the {len(probed.prompts)} prompts of task {task}, such as {lacking[0]!r}, have "
                     "no operator word, so the means of `operator` and `operand_operator` leave them out. "
-                    "Give the task `operator_words`, or mark one as [[word|operator]]."
+                    "Give the task `operator_words`, use --operator-words, or mark one as [[word|operator]]."
                 )
         return caveats
 
@@ -111,6 +118,16 @@ def require_same_answers(keys: Mapping[str, pd.DataFrame]) -> None:
                 )
 
 
+def _tasks_framed_differently(abouts: Sequence[About]) -> list[str]:
+    """For targets with one format. Shots follow from a task's ranges and from what it holds out."""
+    frames: dict[str, set[object]] = {}
+    for about in abouts:
+        for each in about.selections:
+            shots = (about.data.limits(each.task), each.held_out) if about.prompt_format.shots else None
+            frames.setdefault(each.task.name, set()).add((each.task.space_before_answer, shots))
+    return [task for task, kinds in frames.items() if len(kinds) > 1]
+
+
 def _has_any(target: Curves, prompts: set[str]) -> bool:
     return any(not prompts.isdisjoint(answers.index) for answers in target.answers.values())
 
@@ -121,16 +138,20 @@ def _with_shared_labels(measurements: Sequence[Tables]) -> list[Tables]:
     A task may have another name for each target, so all take the first one's names. A fact counts as trained if any
     of them was trained on it, so that the untrained ones are the same prompts too.
     """
-    first = measurements[0].accuracy.drop_duplicates("prompt").astype({"prompt": str}).set_index("prompt")
+    names = ["task", "template", "prompt"]
+    first = measurements[0].accuracy[names].astype(str)
+    by_prompt = first.drop_duplicates("prompt").set_index("prompt").astype("category")
     known = {prompt for m in measurements for prompt in m.accuracy["prompt"][m.accuracy["fact_trained"]]}
 
     def renamed(table: pd.DataFrame) -> pd.DataFrame:
-        row = first.index.get_indexer(table["prompt"].cat.categories)[table["prompt"].cat.codes]
-        return table.assign(task=first["task"].array[row], template=first["template"].array[row])
+        row = by_prompt.index.get_indexer(table["prompt"].cat.categories)[table["prompt"].cat.codes]
+        return table.assign(task=by_prompt["task"].array[row], template=by_prompt["template"].array[row])
 
     shared = []
-    for measurement in measurements:
-        tables = Tables(*(renamed(getattr(measurement, name)) for name in NAMES))
+    for tables in measurements:
+        # Names that agree already are kept, since they also tell apart two tasks that have the same text.
+        if len(tables.accuracy[names].astype(str).merge(first)) < len(first) or len(tables.accuracy) > len(first):
+            tables = Tables(*(renamed(getattr(tables, name)) for name in NAMES))
         flags = tables.accuracy["fact_trained"] | tables.accuracy["prompt"].isin(known)
         shared.append(replace(tables, accuracy=tables.accuracy.assign(fact_trained=flags)))
     return shared

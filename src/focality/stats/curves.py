@@ -39,7 +39,7 @@ class Curves:
             history.latest()  # it names the cause
         self.last_moment, last = next(reversed(self.measured.items()))
         self.answers, self.probed = last.answers, last.probed  # the prompts are the same in every epoch
-        self.readings, self.not_probed = last.readings, last.not_probed
+        self.readings, self.not_probed, self.cut_off = last.readings, last.not_probed, last.cut_off
         self._moments = [moment for moment in history.moments if moment.step <= self.last_moment.step]
         self.epochs = np.array([moment.epoch for moment in self._moments])
         self.layers = np.arange(1, self.about.layers + 1)

@@ -36,7 +36,9 @@ def sensitivity(by_method: Iterable[Sequence[Curves]]) -> pd.DataFrame:
     for targets in by_method:
         rows += findings(Comparison(targets), claims).to_dict("records")
         for model in (target for target in targets if not target.is_run):
-            rows += [_finding(model.name, preference(task), [model]) for task in model.probed]
+            rows += [
+                _finding(model.name, preference(task, probed.types), [model]) for task, probed in model.probed.items()
+            ]
     table = pd.DataFrame(rows, columns=list(dict.fromkeys(["method", *COLUMNS])))
     return table[table.groupby(["target", "statistic"])["value"].transform("count") > 0]
 

@@ -12,6 +12,7 @@ from focality.runs.about import About
 from focality.runs.readings import Reading, readings
 from focality.runs.tables import Tables, groups_of
 from focality.stats.intervals import Estimate, estimate
+from focality.tasks.answers import CUT
 
 OUTCOMES = {"right": 1, "wrong": 0}
 READINGS = 3
@@ -45,6 +46,7 @@ class Snapshot:
     probed: dict[str, Probed]
     readings: list[Reading]  # a few for each task
     not_probed: dict[str, str]  # by prompt, the reason
+    cut_off: int  # continuations that were stopped before their answer had ended
 
     @classmethod
     def of(cls, tables: Tables, about: About) -> Self:
@@ -58,20 +60,21 @@ class Snapshot:
             probed[task] = _probed(tables.focality, controls, answers.get(task), about)
         left_out = tables.accuracy.dropna(subset="not_probed")
         reasons = dict(zip(left_out["prompt"], left_out["not_probed"], strict=True))
-        return cls(answers, probed, readings(tables, READINGS), reasons)
+        cut_off = int(tables.accuracy["continuation"].str.endswith(CUT).sum())
+        return cls(answers, probed, readings(tables, READINGS), reasons, cut_off)
 
 
 def _focality_arrays(
     focality: pd.DataFrame, controls: pd.DataFrame, types: tuple[str, ...], layers: int, skip_first_layer: bool
 ) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """For the prompts in `controls`: [prompts, layers, summaries], and by n, the [prompts, layers, n] κ."""
+    """For one task's `controls`: [prompts, layers, summaries], and by n, the [prompts, layers, n] κ."""
     words = _word_counts(controls)
     values = np.full((len(controls), layers, len(types) + words.max()), np.nan)
     prompts = pd.Index(controls["prompt"].astype(str))
     for start in range(0, len(focality), 2**22):  # index arrays are several times the size of their rows
         rows = focality.iloc[start : start + 2**22]
         prompt = _positions(prompts, rows["prompt"])
-        ours = prompt >= 0
+        ours = (prompt >= 0) & (rows["task"] == controls["task"].iloc[0]).to_numpy()  # tasks may share a text
         layer = rows["layer"].to_numpy()[ours] - 1
         group = _positions(pd.Index(groups_of(types, words.max())), rows["group"])[ours]
         values[prompt[ours], layer, group] = rows["value"].to_numpy()[ours]

@@ -1,5 +1,6 @@
 """Answers, which are numbers or text, and the grading of what a model wrote."""
 
+import unicodedata
 from decimal import Decimal
 from numbers import Real
 from typing import NamedTuple
@@ -13,13 +14,20 @@ Answer = int | float | str
 
 FIRST_TOKENS = 8  # a model that has begun no number by then has given no answer
 SPARE_TOKENS = 32  # a number may take so many more tokens than the answer has characters
-REPLY_TOKENS = 256  # of a free chat reply
+REPLY_TOKENS = 512  # of a free chat reply
 CUT = "…"  # ends a continuation that was stopped inside a number, or inside a free reply
 
 _SIGNED = regex.compile(rf"(?P<minus>(?<!\d)[-−])?(?P<digits>{NUMBER})")
-_MAY_GO_ON = regex.compile(rf"\.?|{THOUSANDS}\d{{0,2}}")
-_INSIDE_A_WORD = regex.compile(rf"(?<=[^\W{UNSPACED}])(?:[^\W{UNSPACED}]|\ufffd)|(?<=\d)[.,]\d|(?<=\d[.,])\d")
-_WORD_MAY_GO_ON = regex.compile(r"\ufffd*|(?<=\d)[.,]")  # half a character, or what may be a decimal point
+_MAY_GO_ON = regex.compile(rf"(?:\.?|{THOUSANDS}\d{{0,2}})\ufffd*")  # the last is half a character
+_LETTER, _JOINER = rf"[^\W{UNSPACED}]", r"['’\-‐‑]"
+_INSIDE_A_WORD = regex.compile(
+    rf"""
+      (?<={_LETTER}) (?: {_LETTER} | \ufffd | {_JOINER}{_LETTER} ) | (?<={_LETTER}{_JOINER}) {_LETTER}  # twenty-one
+    | (?<=\d) [.,]\d | (?<=\d[.,]) \d
+    """,
+    regex.VERBOSE,
+)
+_WORD_MAY_GO_ON = regex.compile(rf"(?:{_JOINER}|(?<=\d)[.,])?\ufffd*")
 
 
 def as_written(answer: Answer) -> str:
@@ -28,7 +36,7 @@ def as_written(answer: Answer) -> str:
     ['7', '0.0000001', '100000000000000000000', 'Paris', ' 1,000']
     """
     if isinstance(answer, str) and answer.strip():
-        return answer.rstrip()
+        return unicodedata.normalize("NFC", answer.rstrip())
     if isinstance(answer, Real | Decimal) and regex.fullmatch(r"[-+\d.eE]+", str(answer)):
         return digits_of(Decimal(str(answer)))
     raise InputError(f"An answer is a number or text, not {answer!r}.")
@@ -43,8 +51,13 @@ def digits_of(number: Decimal) -> str:
 def canonical(answer: Answer) -> str:
     """The same text for all ways of writing one answer."""
     written = as_written(answer).strip()
-    number = whole_number(written)
+    number = answer_number(written)
     return written if number is None else digits_of(number)
+
+
+def answer_number(written: str) -> Decimal | None:
+    """None for a text answer. That includes 007, which a model must write as it is."""
+    return None if regex.match(r"\s*0\d", written) else whole_number(written)
 
 
 def whole_number(text: str) -> Decimal | None:
@@ -61,11 +74,13 @@ def first_number(text: str) -> Decimal | None:
 
 
 def result_number(reply: str) -> Decimal | None:
-    """The number after the last `=`, or else the last one.
+    """The number after the last `=`, or else the last one. A reply that was cut has not got there.
 
     >>> [str(result_number(text)) for text in ("2 + 5 = 7, in 1 step", "2 plus 5 is 7.", "2 + 5 =")]
     ['7', '7', 'None']
     """
+    if reply.endswith(CUT):
+        return None
     _, equals, after = reply.rpartition("=")
     if equals:
         return first_number(after)
@@ -111,7 +126,7 @@ class Grader(NamedTuple):
     def of(cls, answer: Answer | None, is_free_reply: bool = False) -> "Grader":
         if answer is None:
             return cls(None, False, is_free_reply)
-        is_text = whole_number(as_written(answer)) is None
+        is_text = answer_number(as_written(answer)) is None
         return cls(canonical(answer), is_text, is_free_reply and not is_text)
 
     def prediction(self, written: str) -> str | None:
@@ -119,7 +134,7 @@ class Grader(NamedTuple):
         if not self.is_text:
             number = (result_number if self.is_free_reply else first_number)(written)
             return None if number is None else digits_of(number)
-        written = written.lstrip()
+        written = unicodedata.normalize("NFC", written.lstrip())
         end = self._word_end(written)
         return None if written[end:] == CUT else written[:end].rstrip() or None
 
@@ -129,7 +144,7 @@ class Grader(NamedTuple):
     @property
     def usual_tokens(self) -> int:
         """What to allow for in planning."""
-        return REPLY_TOKENS if self.is_free_reply else max(FIRST_TOKENS, len(self.answer or "") // 2)
+        return REPLY_TOKENS // 2 if self.is_free_reply else max(FIRST_TOKENS, len(self.answer or "") // 2)
 
     def ending(self, written: str, tokens: int, has_room: bool) -> str | None:
         """None while the model is to go on. Then "", or CUT if it is stopped where its answer may go on."""

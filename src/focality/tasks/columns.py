@@ -11,10 +11,11 @@ _NAMES = {
     "answer": (("answer", "answers"), ("completion", "response", "target", "output", "result")),
     "contrast": (("contrast",),),
     "template": (("template",),),
+    "fact": (("fact",),),
 }
 _MEANINGS = {name: field for field, groups in _NAMES.items() for name in groups[0]}
 _BODIES = ("body", "context", "passage", "story")  # these come before a question
-_EXAMPLE = "--columns prompt=Body+Question,answer=Result (in a task: `columns`)"
+_EXAMPLE = "--columns prompt=Body+Question,answer=Result (in a task: `columns`), or by number if there is no header"
 
 
 def key(name: str) -> str:
@@ -39,11 +40,16 @@ class ColumnChoice:
         for field in self._named:
             require_choice("field", field, _NAMES)
 
+    @property
+    def is_by_number(self) -> bool:
+        """Then the table has no header."""
+        return self._named.get("prompt", "").replace("+", "").isdecimal()
+
     def is_header(self, cells: Sequence[str]) -> bool:
         keys = set(map(key, cells))
         if (named := self._named.get("prompt")) is None:
             return any(keys.intersection(names) for names in _NAMES["prompt"])
-        return not named.isdecimal() and (key(named) in keys or keys.issuperset(map(key, named.split("+"))))
+        return not self.is_by_number and (key(named) in keys or keys.issuperset(map(key, named.split("+"))))
 
     def of(self, table: Table) -> dict[str, list[str]]:
         """For each field that the table has, its columns."""

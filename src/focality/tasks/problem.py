@@ -31,6 +31,9 @@ class Format:
         shots = self.shots
         if not isinstance(shots, Sequence) or any(getattr(shot, "answer", None) is None for shot in shots):
             raise InputError("`shots` is a list of Problems that have answers.")
+        for name, kind in ("chat", bool), ("reply", str), ("prefix", str), ("digits", bool):
+            if not isinstance(getattr(self, name), kind):
+                raise InputError(f"`{name}` takes a {kind.__name__}, not {getattr(self, name)!r}.")
         if self.reply != REPLY and not self.chat:
             raise InputError("The start of a reply is only used with the chat format.")
         object.__setattr__(self, "shots", tuple(shots))
@@ -119,8 +122,8 @@ class Problem:
 class Facts:
     """What some problems state. `problem in facts` says whether one of them gives its answer away.
 
-    A problem from a template names its fact. Any other is taken to share a fact with the problems that have its
-    answer and the same numbers in any order, or without numbers, the same text.
+    A problem from a template names its fact, and a table's row may. Any other is taken to share a fact with the
+    problems that have its answer and the same numbers in any order, or without numbers, the same text.
 
     >>> facts = Facts([Problem("3+4=", 7)])
     >>> [problem in facts for problem in (Problem("4 plus 3 is", 7), Problem("4*3=", 12), Problem("4+3="))]
@@ -164,9 +167,13 @@ def as_problems(prompts: Prompts, format: Format = PLAIN) -> list[Problem]:
 
 
 def require_unseen(problems: Sequence[Problem]) -> None:
-    """For shots that the user has chosen. Without an answer, only the very same prompt is known to be given away."""
-    facts = {digest: Facts(f.shots) for digest, f in {p.format.digest: p.format for p in problems}.items()}
+    """For shots that the user has chosen. Only what is certain is refused: a prompt itself, or reordered."""
     for problem in problems:
-        repeats = any(shot.text == problem.text for shot in problem.format.shots)
-        if repeats or (problem.answer is not None and problem in facts[problem.format.digest]):
-            raise InputError(f"One of the shots gives away the answer to {shorten(problem.text)}. Choose other shots.")
+        for shot in problem.format.shots:
+            is_reordered = shot.grader.answer == problem.grader.answer and _signs(shot) == _signs(problem)
+            if is_reordered or shot.text == problem.text or (shot.fact and shot.fact == problem.fact):
+                raise InputError(f"The shot {shorten(shot.text)} gives away the answer to {shorten(problem.text)}.")
+
+
+def _signs(problem: Problem) -> list[str]:
+    return sorted(regex.findall(r"\w+|\S", problem.text))

@@ -13,7 +13,7 @@ from typing import Any
 import regex
 
 from focality.errors import InputError, blaming
-from focality.tasks.answers import Answer, digits_of, whole_number
+from focality.tasks.answers import Answer, answer_number, digits_of, whole_number
 from focality.tasks.columns import ColumnChoice, key, with_one_spelling
 from focality.tasks.problem import Problem
 from focality.tasks.table_files import Table, read_records
@@ -24,6 +24,7 @@ _PLACEHOLDER = regex.compile(r"\bnumber(\d{1,3})\b")
 _WORKED = regex.compile(r"(?s).*(?:^|\n)#### *(?P<result>.+)")  # GSM8K's solutions end like this
 _EXPONENT = regex.compile(r"-?\d+(?:\.\d+)?[eE][-+]?\d\d?")
 _OTHER_NUMBER = regex.compile(r"[-−]?(?:\d+,\d+|\d{1,3}(?:[.\s]\d{3})+,\d+|\d{1,3}(?:\.\d{3}){2,}|\d{1,3}(?:\s\d{3})+)")
+_FAILED_CELL = regex.compile(r"#(?:N/A|(?:DIV/0|NUM|REF|VALUE|NULL)!|NAME\?)")
 _TWO_WAYS = regex.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -57,7 +58,7 @@ def read_prompts(
 ) -> PromptFile:
     """A prompt that is given twice counts once. If its answers differ, it is left out."""
     choice = ColumnChoice(columns)
-    table = read_records(path, choice.is_header)
+    table = read_records(path, choice)
     if not table.records:
         raise InputError(f"{path} has no prompts.")
     table = with_one_spelling(table)
@@ -75,7 +76,7 @@ def read_prompts(
             if first.grader.answer != problem.grader.answer:
                 conflicts |= dict.fromkeys([places[problem.text], number], problem.text)
             elif first is not problem and replace(problem, answer=first.answer) != first:
-                raise InputError("this prompt came before, with another template, contrast or marks")
+                raise InputError("this prompt came before, with other marks or other values")
     for text in set(conflicts.values()):
         del problems[text]
     notices = reader.notices(list(problems.values()))
@@ -106,8 +107,8 @@ class _RecordReader:
         answer, contrast = (self._answer(self._field(record, field)) for field in ("answer", "contrast"))
         if answer is not None and _TOTALS.fullmatch(source.strip()):
             raise InputError(f"{source.strip()!r} looks like a row of totals, not a question")
-        template = self._field(record, "template").strip()
-        return Problem(source.strip(" "), answer, "prompts", template, "", self._operator_words, contrast=contrast)
+        template, fact = (self._field(record, field).strip() for field in ("template", "fact"))
+        return Problem(source.strip(" "), answer, "prompts", template, fact, self._operator_words, contrast=contrast)
 
     def notices(self, problems: Sequence[Problem]) -> list[str]:
         notices = []
@@ -121,6 +122,10 @@ class _RecordReader:
         if unread or any(names != [field] for field, names in self._columns.items()):
             read = ", ".join(f"{field} from {' + '.join(names)}" for field, names in self._columns.items())
             notices.append(f"Columns: {read}." + f" Not read: {', '.join(unread)}." * bool(unread))
+        if self._table.header_at:
+            notices.append(f"The header is {self._table.unit} {self._table.header_at}, and all above it is ignored.")
+        if 0 < len(unanswered := [p for p in problems if p.answer is None]) < len(problems):
+            notices.append(f"{len(unanswered):,} prompt(s) have no answer, such as {shorten(unanswered[0].text)}.")
         texts = [problem.grader.answer or "" for problem in problems if problem.grader.is_text]
         if 0 < len(texts) < sum(problem.answer is not None for problem in problems):
             notices.append(
@@ -156,17 +161,19 @@ class _RecordReader:
         return _PLACEHOLDER.sub(fill, prompt)
 
     def _answer(self, cell: str) -> Answer | None:
-        """A number is written plainly, so 7.0 is 7. Leading zeros and a leading space are kept."""
+        """A number is written plainly, so 7.0 is 7. A leading space is kept."""
         worked = _WORKED.fullmatch(cell.rstrip())
         written = worked["result"] if worked else cell.rstrip()
         if not (text := written.strip()):
             return None
+        if _FAILED_CELL.fullmatch(text):
+            raise InputError(f"the answer {text} is a spreadsheet's error")
         if self._table.may_have_decimal_commas and _TWO_WAYS.fullmatch(text):
             raise InputError(f"the answer {text} may be a decimal or have thousands. Write it without a separator")
-        number = Decimal(text) if _EXPONENT.fullmatch(text) else whole_number(text)
+        number = Decimal(text) if _EXPONENT.fullmatch(text) else answer_number(text)
         if number is None and _OTHER_NUMBER.fullmatch(text):
             raise InputError(f"the answer {text!r} is not written like 12, -2.5 or 1,000")
-        if number is None or regex.match(r"0\d", text):
+        if number is None:
             return written
         return written.removesuffix(text) + digits_of(number)
 

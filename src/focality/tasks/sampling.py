@@ -14,6 +14,7 @@ from focality.errors import InputError
 from focality.tasks.pools import MAX_CANDIDATES, Limits, Pool, pools
 from focality.tasks.problem import PLAIN, Facts, Format, Problem, as_problems
 from focality.tasks.task import Checked, MaxResult, Task
+from focality.tasks.words import has_number
 
 HELD_OUT, TRAINING, SHOTS = range(3)  # separate random streams
 
@@ -125,6 +126,8 @@ class Sampler:
 
     def __call__(self, task: Task, count: int) -> list[Problem]:
         """Distinct samples, dealt from the templates in turn."""
+        if self.data.hold_out_facts and not all(row.fact or has_number(row.prompt) for row in task.rows):
+            raise InputError(f"To hold out facts, the table of task {task.name} needs a column `fact` that names them.")
         found: list[Pool] = list(pools(task, [TRAINING, self.seed], self.data.limits(task)))
         seen = {problem.text for problem in (*self.held_out, *self.shots)}
         banned = Facts(self.held_out if self.data.hold_out_facts else ())

@@ -67,6 +67,7 @@ class Row(Checked):
     answer: str
     contrast: str | None = None
     template: str = ""
+    fact: str = ""
 
 
 class Task(Checked):
@@ -124,7 +125,7 @@ class Task(Checked):
         return Problem(source, answer, self.name, template, fact, words, contrast=contrast, space=space)
 
     def table(self) -> list[Problem]:
-        return [self.problem(row.prompt, row.answer, row.template, contrast=row.contrast) for row in self.rows]
+        return [self.problem(row.prompt, row.answer, row.template, row.fact, row.contrast) for row in self.rows]
 
     def example(self, template: Template) -> Problem:
         """The template's shape, for checks: it has no answer."""

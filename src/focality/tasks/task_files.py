@@ -78,6 +78,5 @@ def _rows(path: Path, columns: Mapping[str, str]) -> list[dict[str, Any]]:
             raise InputError(f"{path}, {file.unit} {file.places[problem.text]}: a task needs an answer in every row.")
     for notice in file.notices + file.obstacle_notices(file.problems) if is_first_process() else ():
         console.print(f"{path.name}: {notice}")
-    return [
-        {"prompt": p.source, "answer": p.answer, "contrast": p.contrast, "template": p.template} for p in file.problems
-    ]
+    fields = "answer", "contrast", "template", "fact"
+    return [{"prompt": p.source} | {name: getattr(p, name) for name in fields} for p in file.problems]
