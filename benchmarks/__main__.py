@@ -12,6 +12,7 @@ import transformers
 
 from benchmarks import resources, size, work
 from benchmarks.generation import accuracy
+from benchmarks.lens import lens
 from benchmarks.probe import probe
 from benchmarks.training import training
 from benchmarks.waits import waits
@@ -24,6 +25,9 @@ BENCHMARKS = {
     "cpu/probe/two-operators": partial(probe, work.DISTILGPT2, work.short_two),
     "cpu/probe/alone": partial(probe, work.DISTILGPT2, work.alone),
     "cpu/probe/alone-smollm2": partial(probe, work.SMOL, work.alone),
+    "cpu/probe/chat": partial(probe, work.SMOL_CHAT, work.in_chat),
+    "cpu/probe/shots": partial(probe, work.SMOL, work.digits_after_shots),
+    "cpu/lens": lens,
     "cpu/train/gpt2-one": partial(training, work.GPT2, "one"),
     "cpu/train/gpt2-two": partial(training, work.GPT2, "two"),
     "cpu/train/smollm2-one": partial(training, work.SMOL, "one"),

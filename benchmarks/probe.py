@@ -27,7 +27,7 @@ def tokens_of(prompt: Encoded) -> int:
 def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "float32") -> dict[str, str]:
     """Ours is timed whole, planning and focality included. The peers run on a sample, scaled by tokens."""
     model, tokenizer = work.model_of(name, float32=name != work.OPT_SHAPE), work.tokenizer_of(name)
-    prompts, device = [problem.prompt for problem in problems()], model.device.type
+    prompts, device = problems(), model.device.type
     encoded, mask = encode_prompts(tokenizer, prompts), mask_token(tokenizer, None)
     make = partial(Probe, model, tokenizer, arithmetic=arithmetic)
     make()(["Warm up with 1 plus 2"])

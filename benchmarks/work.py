@@ -10,10 +10,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, OPTConfig
 from focality import Problem, load_task
 from focality.models.loading import ModelSource
 from focality.models.location import ModelLocation
-from focality.tasks.sampling import held_out, matches
+from focality.tasks.problem import Format, as_problems
+from focality.tasks.sampling import DataSettings, Selection, held_out, matches
+from focality.tasks.shots import FormatSettings
 
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 SMOL, SMOL_LARGE = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-1.7B"
+SMOL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 OPT_SHAPE = "OPT-1.3B's shape"
 
 
@@ -33,6 +36,20 @@ def benchmark_slice() -> list[Problem]:
 
 def short_two() -> list[Problem]:
     return [problem for problem in two() if len(problem.prompt.words) <= 13]
+
+
+def short_sums() -> list[Problem]:
+    return [problem for problem in one() if problem.template == "add_5"]
+
+
+def in_chat() -> list[Problem]:
+    return as_problems(short_sums(), Format(chat=True))
+
+
+def digits_after_shots() -> list[Problem]:
+    selection = Selection(task=load_task("symbols", held_out_operands=[100, 999]), held_out=20, probe_prompts=20)
+    [format] = FormatSettings(shots=4, digits=True).by_task([selection], DataSettings()).values()
+    return selection.problems(format)[1]
 
 
 def alone() -> list[Problem]:

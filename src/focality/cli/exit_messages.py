@@ -1,6 +1,7 @@
 """How the commands end when something is wrong: one message, a non-zero exit and no traceback."""
 
 import errno
+import gc
 import io
 import logging
 import os
@@ -26,6 +27,7 @@ def as_command(when_out_of_memory: str) -> Iterator[None]:
 def as_job(when_out_of_memory: str) -> Iterator[None]:
     """Prepare the process, and turn every failure that the user can mend into an InputError."""
     _quieten_libraries()
+    gc.set_threshold(50_000)  # imports and prompts make many objects that stay, and scanning them is wasted
     if isinstance(sys.stdout, io.TextIOWrapper):  # a pipe on Windows has no κ
         sys.stdout.reconfigure(errors="backslashreplace")
     if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # a SLURM launcher has its own plans for it

@@ -42,9 +42,11 @@ def _code_digest() -> str:
 
 def _without_comments(source: bytes) -> str:
     tree = ast.parse(source)
-    for node in ast.walk(tree):
-        if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(node, clean=False):
-            del node.body[0]
+    scopes: list[ast.Module | ast.ClassDef | ast.FunctionDef] = [tree]
+    for scope in scopes:
+        if ast.get_docstring(scope, clean=False):
+            del scope.body[0]
+        scopes += [node for node in scope.body if isinstance(node, ast.ClassDef | ast.FunctionDef)]
     return ast.dump(tree)
 
 

@@ -1,7 +1,9 @@
 """Saying which sequence a model read, and which token is explained."""
 
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from focality.runs.tables import Tables
@@ -34,20 +36,25 @@ def explanation(target: str | None, contrast: str | None) -> str:
 def readings(tables: Tables, count: int = 1) -> list[Reading]:
     """For each task, the first prompt of so many of its probed templates, or else the first that was answered."""
     found: list[Reading] = []
-    for row in _first(tables.controls, count).itertuples():
-        tokens = (None if pd.isna(token) else token for token in (row.explained, row.contrast))
-        found.append(Reading(row.task, row.sequence, explanation(*tokens)))
-    unprobed = tables.accuracy[~tables.accuracy["task"].isin([reading.task for reading in found])]
-    return found + [
-        Reading(row.task, row.sequence, "only its continuation is graded") for row in _first(unprobed, 1).itertuples()
-    ]
+    for task, sequence, target, contrast in _first(tables.controls, count, "explained", "contrast"):
+        found.append(Reading(task, sequence, explanation(target, contrast)))
+    probed = {reading.task for reading in found}
+    for task, sequence in _first(tables.accuracy, 1):
+        if task not in probed:
+            found.append(Reading(task, sequence, "only its continuation is graded"))
+    return found
 
 
-def _first(table: pd.DataFrame, count: int) -> pd.DataFrame:
-    first = (
-        table.dropna(subset="sequence").drop_duplicates(["task", "template"]).groupby("task", observed=True).head(count)
-    )
-    return first.sort_values("task", kind="stable")
+def _first(table: pd.DataFrame, count: int, *columns: str) -> Iterator[list[Any]]:
+    """The task, the sequence and these columns, task by task. A run of format 1 has no sequences."""
+    tasks, templates = (table[name].cat.codes.to_numpy() for name in ("task", "template"))
+    for task in pd.unique(tasks):
+        rows = np.flatnonzero(tasks == task)
+        starts = np.sort(np.unique(templates[rows], return_index=True)[1])
+        for row in rows[starts[:count]]:
+            values = [table[name].iloc[row] for name in ("task", "sequence", *columns)]
+            if not pd.isna(values[1]):
+                yield [None if pd.isna(value) else value for value in values]
 
 
 def not_probed_notice(count: int, first_reason: str) -> str:

@@ -52,7 +52,7 @@ class Snapshot:
     def of(cls, tables: Tables, about: About) -> Self:
         answers = {}
         for task, rows in tables.accuracy.dropna(subset="answer").groupby("task", observed=True):
-            columns = _by_prompt(rows)[["template", "fact_trained", "correct"]].astype({"correct": float})
+            columns = _by_prompt(rows, "fact_trained", "correct").astype({"correct": float})
             is_majority = (rows["answer"] == rows["majority"]).to_numpy(bool, na_value=False)
             answers[task] = columns.assign(majority_is_right=is_majority)
         probed = {}
@@ -90,7 +90,7 @@ def _focality_arrays(
 
 def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFrame | None, about: About) -> Probed:
     words = _word_counts(controls)
-    prompts = _by_prompt(controls)[["template", "roles"]].assign(words=words)
+    prompts = _by_prompt(controls, "roles").assign(words=words)
     templates = prompts["template"].to_numpy()
     types = types_among(roles.split() for roles in controls["roles"].unique())
     summaries, orders = _focality_arrays(focality, controls, types, about.layers, about.first_layer_is_blind)
@@ -117,8 +117,10 @@ def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFram
     )
 
 
-def _by_prompt(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.astype({"prompt": str, "template": str}).set_index("prompt")
+def _by_prompt(rows: pd.DataFrame, *names: str) -> pd.DataFrame:
+    """The template and these columns."""
+    columns = {"template": rows["template"].astype(str).array} | {name: rows[name].array for name in names}
+    return pd.DataFrame(columns, pd.Index(rows["prompt"].astype(str)))
 
 
 def _word_counts(controls: pd.DataFrame) -> np.ndarray:
@@ -134,12 +136,12 @@ def _control_arrays(controls: pd.DataFrame, types: tuple[str, ...], layers: int)
     """R matched for order, [prompts, layers, types], and the mean R of each shuffle, [layers, types × SHUFFLES]."""
     matched = np.full((len(controls), layers, len(types)), np.nan)
     sums, counts = np.zeros((2, layers, len(types), SHUFFLES))
+    all_matched, all_shuffled = controls["matched"].to_numpy(), controls["shuffled"].to_numpy()
     for roles, rows in controls.groupby("roles", sort=False).indices.items():
         own = np.array([types.index(name) for name in Typology.of(roles.split()).types])
         for some in np.array_split(rows, -(-len(rows) // 1000)):
-            part = controls.iloc[some]
-            matched[np.ix_(some, np.arange(layers), own)] = np.stack(part["matched"]).reshape(len(some), layers, -1)
-            block = np.stack(part["shuffled"], dtype=np.float32).reshape(len(some), layers, -1, SHUFFLES)
+            matched[np.ix_(some, np.arange(layers), own)] = np.stack(all_matched[some]).reshape(len(some), layers, -1)
+            block = np.stack(all_shuffled[some], dtype=np.float32).reshape(len(some), layers, -1, SHUFFLES)
             known = ~np.isnan(block)
             sums[:, own] += block.sum(0, dtype=np.float64, where=known)
             counts[:, own] += known.sum(0)
