@@ -1,9 +1,11 @@
 """Where a prompt is cut, which token is explained, and how an answer is decoded and graded."""
 
 import copy
+import io
 from itertools import chain, repeat
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given
@@ -14,9 +16,10 @@ from focality import Accuracy, InputError, Method, Probe, Problem
 from focality.models.decoding import greedy_answers
 from focality.models.packed import PackedModel
 from focality.models.tokens import encode_examples, encode_probed
+from focality.report.csv_text import csv_bytes
 from focality.runs.frames import concat, from_parquet, to_parquet
 from focality.runs.tables import accuracy_table
-from focality.tasks.answers import Continuation
+from focality.tasks.answers import Continuation, canonical
 from focality.tasks.problem import Format
 from tests import tiny
 
@@ -218,3 +221,10 @@ def test_tables_of_numbers_and_of_text_join_exactly():
     assert from_parquet(to_parquet(concat(tables)))["answer"].tolist() == ["2.5", str(2**70), "Paris"]
     [row] = accuracy_table([Problem("a", 3, majority="none")], [Continuation("a", " 3")]).itertuples()
     assert (row.answer, row.prediction, row.majority, row.correct) == ("3", "3", "none", True)
+
+
+@pytest.mark.parametrize("answers", [["0.1234567", "-3"], [str(2**53 + 1), "-3"], [str(2**53), "5"], ["Paris", "-0.5"]])
+def test_answers_are_exact_in_csv(answers):
+    table = accuracy_table([Problem("a", a) for a in answers], [Continuation("a", f" {a}") for a in answers])
+    found = pd.read_csv(io.BytesIO(csv_bytes(table)), dtype=str)
+    assert found["answer"].tolist() == list(map(canonical, found["prediction"])) == answers

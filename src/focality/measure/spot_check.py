@@ -32,13 +32,18 @@ class SpotCheck:
     def agrees_with(self, results: Results) -> bool:
         again = results.tables(self.about.method)
         answers = _paired(self.stored.accuracy, again.accuracy, ["prompt"])
-        # Format 1 stopped sooner inside a number, and another device may break a near tie the other way.
+        # Format 1 stopped decoding by other rules, and another device may break a near tie the other way.
         pairs = zip(answers["continuation_x"], answers["continuation_y"], strict=True)
-        same_answers = sum(new.startswith(old) if old else not new for old, new in pairs) >= 0.75 * len(answers)
+        same_answers = sum(_begin_alike(old, new) for old, new in pairs) >= 0.75 * len(answers)
         values = _paired(self.stored.focality, again.focality, ["prompt", "layer", "group"])
         values = values[values["layer"] > self.about.first_layer_is_blind]
         error = (values["value_x"] - values["value_y"]).abs().mean()  # NaN if nothing was probed
         return bool(same_answers and not error > TOLERANCE)
+
+
+def _begin_alike(first: str, second: str) -> bool:
+    shorter, longer = sorted([first, second], key=len)
+    return longer.startswith(shorter) if shorter else not longer
 
 
 def _paired(stored: pd.DataFrame, again: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
