@@ -26,7 +26,7 @@ def csv_bytes(table: pd.DataFrame) -> bytes:
 def _column(column: pd.Series) -> pa.Array:
     if column.dtype.kind == "f" and column.name not in _EXACT:
         column = column.round(6)
-    if column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() < 2**53:
+    if column.dtype.kind == "f" and (column % 1 == 0).all() and column.abs().max() <= 2**53:
         return pa.array(column).cast(pa.decimal128(18, 1))  # without its ".0", it would be read as integers
     if column.dtype.kind in "if":
         return pa.array(column, from_pandas=True)
