@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import pandas as pd
 
@@ -26,8 +27,8 @@ class SpotCheck:
         stored = set(self.stored.accuracy["prompt"])
         answered = [problem for problem in answered if problem.text in stored]
         probed = sorted((p for p in probed if p.text in stored), key=lambda problem: problem.players)
-        probed = [problem for problem in probed if self.stored.has_the_players_of([problem])]
-        return Job(answered[:: max(1, len(answered) // ANSWERS)], probed[:1], [self.about.method])
+        unchanged = (problem for problem in probed if self.stored.has_the_players_of([problem]))
+        return Job(answered[:: max(1, len(answered) // ANSWERS)], list(islice(unchanged, 1)), [self.about.method])
 
     def agrees_with(self, results: Results) -> bool:
         again = results.tables(self.about.method)

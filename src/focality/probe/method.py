@@ -52,6 +52,5 @@ class Method:
         return self.mask if self.mask in EMBEDDING_MASKS else repr(self.mask)
 
     def __str__(self) -> str:
-        return f"{self.tap}, {self.score}, mask {self.mask_name}" + f", answer token {self.answer_token}" * (
-            self.answer_token > 1
-        )
+        token = f", answer token {self.answer_token}" if self.answer_token > 1 else ""
+        return f"{self.tap}, {self.score}, mask {self.mask_name}{token}"

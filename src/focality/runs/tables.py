@@ -128,7 +128,7 @@ def accuracy_table(
     """`not_probed` has the reason for each task and prompt that was to be probed and could not be."""
     answers = [problem.grader.answer for problem in problems]
     predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
-    correct = [None if a is None else a == p for a, p in zip(answers, predictions, strict=True)]
+    correct = [p.grader.is_correct(c.written) for p, c in zip(problems, continuations, strict=True)]
     majorities = [None if problem.majority is None else canonical(problem.majority) for problem in problems]
     as_numbers = _fit_floats([*answers, *majorities])
     return pd.DataFrame(

@@ -2,27 +2,25 @@
 
 from collections.abc import Iterable, Sequence
 from itertools import islice
-from typing import Annotated, Self
+from typing import Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import NonNegativeInt, model_validator
 
 from focality.errors import InputError
 from focality.tasks.pools import pools
 from focality.tasks.problem import REPLY, Facts, Format, Problem
 from focality.tasks.sampling import SHOTS, DataSettings, Selection, held_out, in_turn
-from focality.tasks.task import Checked
+from focality.tasks.task import Checked, Text
 from focality.tasks.words import shorten
-
-_Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 class FormatSettings(Checked):
     """A Format whose shots are still to be drawn."""
 
     chat: bool = False
-    reply: _Text = REPLY
-    prefix: _Text = ""
+    reply: Text = REPLY
+    prefix: Text = ""
     shots: NonNegativeInt = 0
     digits: bool = False
 

@@ -23,6 +23,7 @@ def _rising(ends: tuple[int, int]) -> tuple[int, int]:
     return ends
 
 
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 _Operand = Annotated[int, Field(ge=0, le=10**9)]
 OperandRange = Annotated[tuple[_Operand, _Operand], AfterValidator(_rising)]
 MaxResult = Annotated[int, Field(ge=1, le=10**15)]

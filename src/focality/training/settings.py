@@ -9,11 +9,10 @@ from focality.probe.method import Method
 from focality.runs.about import StageSpan
 from focality.tasks.sampling import DataSettings
 from focality.tasks.shots import FormatSettings
-from focality.tasks.task import Checked, OperandRange
+from focality.tasks.task import Checked, OperandRange, Text
 
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
 Names = Annotated[list[str], _ONE_OR_MORE]
-Text = Annotated[str, Field(coerce_numbers_to_str=True)]
 
 
 class ModelSettings(Checked):
