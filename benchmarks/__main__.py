@@ -14,6 +14,7 @@ from benchmarks import resources, size, work
 from benchmarks.generation import accuracy
 from benchmarks.lens import lens
 from benchmarks.probe import probe
+from benchmarks.sweep import sweep
 from benchmarks.training import training
 from benchmarks.waits import waits
 from focality.models.hardware import pick_accelerator
@@ -46,6 +47,7 @@ BENCHMARKS = {
     "cpu/memory/narrow": partial(resources.memory, 32),
     "cpu/memory/wide": partial(resources.memory, 256),
     "cpu/memory/half-precision": resources.half_precision,
+    "architectures": sweep,
     "gpu/probe/480": partial(probe, work.OPT_SHAPE, work.one),
     "gpu/probe/480-split": partial(probe, work.OPT_SHAPE, work.one, "split"),
     "gpu/probe/145-split": partial(probe, work.OPT_SHAPE, work.two, "split"),

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from benchmarks import work
+from focality.models.check import CheckedModel
 from focality.models.decoding import greedy_answers
 from focality.models.hardware import seconds
 from focality.tasks.answers import CUT, FIRST_TOKENS, SPARE_TOKENS, is_complete
@@ -14,7 +15,9 @@ from focality.tasks.problem import as_problems
 
 
 def ours(model: Any, tokenizer: Any, texts: list[str]) -> list[str]:
-    return [each.written.removesuffix(CUT) for each in greedy_answers(model, tokenizer, as_problems(texts))]
+    return [
+        each.written.removesuffix(CUT) for each in greedy_answers(CheckedModel(model), tokenizer, as_problems(texts))
+    ]
 
 
 def generate(model: Any, tokenizer: Any, texts: list[str], batch_size: int) -> list[str]:

@@ -11,9 +11,9 @@ import torch
 from benchmarks import reference, work
 from benchmarks.reference import encode_prompts
 from focality import Interactions, Probe, Problem
-from focality.models.families import family_of
 from focality.models.hardware import matmul_rate, seconds
 from focality.models.kernels import full_precision
+from focality.models.parts import Parts
 from focality.models.tokens import Encoded, mask_token
 
 SAMPLE_TOKENS = {"cpu": 20_000, "cuda": 500_000}
@@ -93,6 +93,6 @@ def exact_computer(model: Any, prompt: Encoded, mask: int, batch_size: int) -> N
 
 def operations(model: Any) -> int:
     """For each node, in the matrix products that the probe needs: it stops before the last MLP."""
-    blocks = model.base_model.get_submodule(family_of(model.config).blocks)
+    blocks = model.get_submodule(Parts.of(model).blocks)
     matrices = [(name, w.numel()) for name, w in blocks[0].named_parameters() if w.ndim == 2]
     return 2 * sum(size * (len(blocks) - ("mlp" in name or "fc" in name)) for name, size in matrices)

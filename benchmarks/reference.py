@@ -14,7 +14,7 @@ from focality import Prompt
 from focality.models.tokens import Encoded, encode_probed
 from focality.tasks.problem import Problem, as_problems
 
-BLOCKS = {"opt": "decoder.layers", "gptj": "h", "gpt2": "h"}  # else "layers"
+BLOCKS = {"opt": "decoder.layers", "gptj": "h", "gpt2": "h", "gemma3": "language_model.layers"}  # else "layers"
 ATTENTION = {"opt": "self_attn", "gptj": "attn", "gpt2": "attn", "gpt_neox": "attention"}  # else "self_attn"
 
 

@@ -149,11 +149,12 @@ def test_prompts_without_answers_and_answers_without_a_probe(opt, tmp_path):
     assert table.groupby("task").size().to_dict() == {"one": 480, "two": 145}
 
 
-def test_another_base_model_is_used_only_if_the_adapters_own_is_gone(tmp_path, llama):
+def test_an_adapter_whose_base_model_has_moved(tmp_path, llama):
     model = tiny.model()
     model.name_or_path = model.config._name_or_path = str(tiny.save(tmp_path / "base"))
     tiny.adapted(model).save_pretrained(tmp_path / "adapter")
-    before = analyze(tmp_path / "out", tmp_path / "adapter", *FEW, "--base-model", llama)[1]["by_layer"]
+    run("analyze", tmp_path / "adapter", *FEW, "--base-model", llama).fails_with("does not fit")
+    before = analyze(tmp_path / "out", tmp_path / "adapter", *FEW)[1]["by_layer"]
     moved = (tmp_path / "base").rename(tmp_path / "moved")
     run("analyze", tmp_path / "adapter", *FEW).fails_with("--base-model")
     assert before.equals(analyze(tmp_path / "out", tmp_path / "adapter", *FEW, "--base-model", moved)[1]["by_layer"])
@@ -163,7 +164,7 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
     prompt = "[bold]What is 4 times 2? It is"
     output, tables = analyze(tmp_path, opt, "--prompt", prompt, "--layer", 2, "--tap", "residual", "--mask", "mean")
     [game] = Probe(tiny.model(), tiny.tokenizer(), "residual", mask="mean")([prompt])
-    assert prompt in output and "operand: 4 · 2\n" in output and not tables
+    assert prompt in output and "operand: 4 · 2\n" in output and list(tables) == ["routes"]
     for found in game.top(10, layer=2):
         assert f"{found.effect:+.4f}  {found.type:<16}  {' · '.join(found.words)}" in output
 

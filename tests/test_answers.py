@@ -3,6 +3,7 @@
 import copy
 import io
 from itertools import chain, repeat
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -13,9 +14,10 @@ from hypothesis import strategies as st
 
 from benchmarks import reference
 from focality import Accuracy, InputError, Method, Probe, Problem
+from focality.models.check import CheckedModel
 from focality.models.decoding import greedy_answers
-from focality.models.packed import PackedModel
 from focality.models.tokens import encode_examples, encode_probed
+from focality.models.tree_pass import TreePass
 from focality.report.csv_text import csv_bytes
 from focality.runs.frames import concat, from_parquet, to_parquet
 from focality.runs.tables import accuracy_table
@@ -88,7 +90,7 @@ def lens(model, family, game, tokenizer, problem):
 
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_answer_log_odds_equals_the_stock_models_lens(family, monkeypatch):
-    monkeypatch.setattr(PackedModel, "pack_size", 40)
+    monkeypatch.setattr(TreePass, "pack_size", 40)
     model, tokenizer = tiny.model(family), tiny.tokenizer("llama")
     cases = {  # the prompts share rows, and differ in what is explained
         Problem("15 plus 2 is", 17): ("1", None),
@@ -155,14 +157,19 @@ def test_what_cannot_be_explained_is_refused(options, make, cause):
         Probe(tiny.model(), tiny.chat_tokenizer(), **options)([make()])
 
 
+def scripted_answer(model, tokenizer, problem, tokens):
+    """The continuation, if the model's predictions were these tokens."""
+    with mock.patch.object(TreePass, "predictions", lambda *_: torch.tensor([next(tokens)])):
+        return greedy_answers(CheckedModel(model), tokenizer, [problem])[0]
+
+
 def graded(problem, script, then=" is", ends=None):
     """The table's row for a model that writes the script, a character at a time, and then one thing for ever."""
     model, tokenizer = tiny.model("llama"), tiny.chat_tokenizer()
     model.config.max_position_embeddings, model.generation_config.eos_token_id = 700, ends
     pieces = chain(script, repeat(then))
     tokens = (token for piece in pieces for token in tokenizer.encode(piece, add_special_tokens=False))
-    model.lm_head.register_forward_hook(lambda _, inputs, logits: torch.eye(720)[[next(tokens)]])
-    [continuation] = greedy_answers(model, tokenizer, [problem])
+    continuation = scripted_answer(model, tokenizer, problem, tokens)
     [row] = from_parquet(to_parquet(accuracy_table([problem], [continuation]))).itertuples()
     assert float(Accuracy()([continuation.written], [problem])) == row.correct
     return row
@@ -211,8 +218,7 @@ def test_decoding_stops_at_either_end_token():
 def test_decoding_stops_at_the_end_of_the_context():
     model, tokenizer = tiny.model("gpt2"), tiny.tokenizer()
     one = tokenizer.convert_tokens_to_ids("1")
-    model.lm_head.register_forward_hook(lambda _, inputs, logits: torch.eye(720)[[one] * len(logits)])
-    assert greedy_answers(model, tokenizer, [Problem(" is" * 93, 111)])[0].written in ("11…", "111…")
+    assert scripted_answer(model, tokenizer, Problem(" is" * 93, 111), repeat(one)).written in ("11…", "111…")
 
 
 def test_tables_of_numbers_and_of_text_join_exactly():

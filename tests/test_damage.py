@@ -29,7 +29,7 @@ def killed(_killed, tmp_path):
 
 
 def assert_nothing_lost(before, folder):
-    rewritten = {"run.json", "report.html"}
+    rewritten = {"run.json", "routes.json", "report.html"}
     assert {content for path, content in before.items() if path.name not in rewritten} <= set(contents(folder).values())
 
 

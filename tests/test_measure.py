@@ -19,8 +19,10 @@ from focality.measure.cache import Cache
 from focality.measure.job import Job
 from focality.measure.measurer import Measurer
 from focality.models import decoding
-from focality.models.packed import PackedModel
+from focality.models.check import CheckedModel
+from focality.models.parts import Parts
 from focality.models.tokens import FIXED, Encoded
+from focality.models.tree_pass import TreePass
 from focality.probe import plan as planning
 from focality.probe.rows import Rows
 from focality.team import Team
@@ -34,19 +36,27 @@ PROBLEMS = [Problem(f"What is {a} plus {a * 7 % 9}? It is", a) for a in (5, 1, 8
 
 @pytest.fixture
 def nodes_run(monkeypatch):
-    counts, real = [], PackedModel.hidden
+    """The size of each pack, without those of the check."""
+    counts, real, check = [], TreePass.run, CheckedModel.check
 
-    def hidden(self, pack, *rest):
+    def run(self, pack, *rest):
         counts.append(len(pack.tokens))
         return real(self, pack, *rest)
 
-    monkeypatch.setattr(PackedModel, "hidden", hidden)
+    def uncounted(*arguments):
+        before = len(counts)
+        route = check(*arguments)
+        del counts[before:]
+        return route
+
+    monkeypatch.setattr(TreePass, "run", run)
+    monkeypatch.setattr(CheckedModel, "check", uncounted)
     return counts
 
 
 def measure(job, store=None, model=None):
     model = model or tiny.model()
-    return Measurer(model.config, tiny.tokenizer()).measure(model, job, "", store or Cache(), Team(), "")
+    return Measurer(Parts.of(model), tiny.tokenizer()).measure(model, job, "", store or Cache(), Team(), "")
 
 
 def test_groups_give_each_prompt_its_own_game(monkeypatch):
@@ -68,20 +78,20 @@ def test_groups_give_each_prompt_its_own_game(monkeypatch):
 
 def test_an_interrupted_job_repeats_no_group_and_no_pack(monkeypatch, tmp_path, nodes_run):
     monkeypatch.setattr(planning, "MAX_CELLS", 300)
-    monkeypatch.setattr(PackedModel, "pack_size", 100)
+    monkeypatch.setattr(TreePass, "pack_size", 100)
     monkeypatch.setattr(cache, "SAVE_INTERVAL", 0)
     job = Job(PROBLEMS, PROBLEMS)
     expected, passes = measure(job).tables(Method()), len(nodes_run)
     nodes_run.clear()
-    real = PackedModel.read
+    real = TreePass.read
 
-    def read(*arguments):
-        if len(nodes_run) == passes - 3:
+    def read(*arguments, **places):
+        if len(nodes_run) == passes - 3 and not places:
             raise KeyboardInterrupt
-        real(*arguments)
+        real(*arguments, **places)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(PackedModel, "read", read)
+        patch.setattr(TreePass, "read", read)
         measure(job, Cache(tmp_path))
     resumed = measure(job, Cache(tmp_path)).tables(Method())
     assert len(nodes_run) == passes
@@ -91,10 +101,10 @@ def test_an_interrupted_job_repeats_no_group_and_no_pack(monkeypatch, tmp_path, 
 
 def test_memory_does_not_grow_with_the_number_of_prompts(monkeypatch):
     monkeypatch.setattr(planning, "MAX_CELLS", 2**12)
-    monkeypatch.setattr(PackedModel, "pack_size", 256)
-    model, peaks, real = tiny.model(), [], Probe.packed
-    # Making a PackedModel touches a large array, which would hide the rest.
-    monkeypatch.setattr(Probe, "packed", lambda probe: (real(probe), tracemalloc.reset_peak())[0])
+    monkeypatch.setattr(TreePass, "pack_size", 256)
+    model, peaks, real = tiny.model(), [], Probe.forward_pass
+    # Making a TreePass touches a large array, which would hide the rest.
+    monkeypatch.setattr(Probe, "forward_pass", lambda *given: (real(*given), tracemalloc.reset_peak())[0])
     for count in 2, 12:
         problems = [Problem(f"How much is the sum of {a} and 2 ? The answer is") for a in range(count)]
         tracemalloc.start()
@@ -106,7 +116,7 @@ def test_memory_does_not_grow_with_the_number_of_prompts(monkeypatch):
 
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_fixed_text_is_run_once_and_changes_no_result(family, monkeypatch, nodes_run):
-    monkeypatch.setattr(PackedModel, "pack_size", 60)
+    monkeypatch.setattr(TreePass, "pack_size", 60)
     monkeypatch.setattr(planning, "MAX_CELLS", 200)
     monkeypatch.setattr("focality.models.tree.BLOCK", 4)  # so that blocks grow behind a stem this short
     model, tokenizer = tiny.adapted(tiny.model(family)).eval(), tiny.tokenizer()
@@ -182,7 +192,7 @@ def test_what_cannot_fit_is_refused_before_any_work(monkeypatch, nodes_run):
     with pytest.raises(InputError, match=r"scores of 2 prompts need .* Pass fewer"):
         Probe(model, tiny.tokenizer())([prompt, prompt])
     with pytest.raises(InputError, match="fewer players"):
-        Measurer(model.config, tiny.tokenizer()).cost(Job(probed=[Problem(prompt)]))
+        Measurer(Parts.of(model), tiny.tokenizer()).cost(Job(probed=[Problem(prompt)]))
     model.config.max_position_embeddings = 2000
     with pytest.raises(InputError, match="put the fixed text before them"):
         Probe(model, tiny.tokenizer())([prompt + "?!" * 300])

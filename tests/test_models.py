@@ -9,9 +9,10 @@ from benchmarks.generation import generate, ours
 from focality import InputError, load_task
 from focality.models import decoding
 from focality.models.adapters import Adapter
-from focality.models.families import published
 from focality.models.loading import ModelSource
 from focality.models.location import ModelLocation
+from focality.models.published import published
+from focality.models.tree_pass import TreePass
 from focality.tasks.answers import is_complete
 from focality.tasks.sampling import held_out
 from tests import tiny
@@ -21,7 +22,7 @@ from tests.commands import ROOT
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 def test_greedy_answers_equal_generates(family, monkeypatch):
     monkeypatch.setattr(decoding, "MEMORY_BYTES", 1)  # several groups of prompts, each of several packs
-    monkeypatch.setattr(decoding.PackedModel, "pack_size", 50)
+    monkeypatch.setattr(TreePass, "pack_size", 50)
     model, tokenizer = tiny.adapted(tiny.model(family)).eval(), tiny.tokenizer()
     head = model.get_output_embeddings()
     # Tilted so that some rows end at the end token, some at a number, and some run out of tokens.

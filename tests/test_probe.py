@@ -13,8 +13,8 @@ from benchmarks import reference
 from benchmarks.reference import encode_prompts
 from focality import InputError, Interactions, Method, Probe, Prompt
 from focality.models import kernels, tree
-from focality.models.packed import PackedModel
 from focality.models.tokens import mask_token
+from focality.models.tree_pass import TreePass
 from focality.probe.method import TAPS
 from tests import tiny
 
@@ -24,7 +24,7 @@ FAMILIES = pytest.mark.parametrize("family", tiny.CONFIGS)
 
 @pytest.fixture(autouse=True)
 def _many_small_packs(monkeypatch):
-    monkeypatch.setattr(PackedModel, "pack_size", 150)
+    monkeypatch.setattr(TreePass, "pack_size", 150)
 
 
 def exact(model, tokenizer, prompts=PROMPTS, tap="mlp_input", score="cosine", mask=None):
@@ -168,7 +168,8 @@ def test_a_pack_has_each_prefix_once_and_each_node_sees_its_ancestors(rows, roun
         assert pack.tokens[path[: len(row)]].tolist() == row
         for depth, node in enumerate(path[: len(row)]):
             block, slot = divmod(node, tree.BLOCK)
-            assert pack.depths[node] == depth
+            assert pack.depths[node] == pack.query_depths[block, slot] == depth
+            assert sorted(pack.key_depths[block][pack.visible[block, slot]]) == list(range(depth + 1))
             assert sorted(pack.keys[block][pack.visible[block, slot]]) == path[: depth + 1].tolist()
 
 
@@ -197,17 +198,7 @@ def test_bad_input(options, prompts, cause):
         Probe(tiny.model(), tiny.tokenizer(), **options)(prompts)
 
 
-def test_a_prompt_longer_than_a_sliding_window_is_refused():
-    model = tiny.model("qwen2")
-    model.config.sliding_window = 8  # the first prompt has 9 tokens, and the second 8
-    assert len(Probe(model, tiny.tokenizer())(PROMPTS[1:2])) == 1
-    with pytest.raises(InputError, match="too long: it needs 9 tokens, and the model takes 8"):
-        Probe(model, tiny.tokenizer())(PROMPTS[:1])
-
-
-def test_unsupported_models_and_tokenizers():
-    with pytest.raises(InputError, match=r"'bloom' is not supported.*FAMILIES"):
-        Probe(hf.BloomForCausalLM(hf.BloomConfig(vocab_size=9, hidden_size=8)), tiny.tokenizer())
+def test_unsupported_tokenizers_and_adapters():
     with pytest.raises(InputError, match="offsets"):
         Probe(tiny.model(), hf.ByT5Tokenizer())
     tuned = peft.get_peft_model(tiny.model(), peft.PromptTuningConfig(task_type="CAUSAL_LM", num_virtual_tokens=2))

@@ -83,10 +83,13 @@ def test_a_folder_with_only_its_own_samples_is_taken_and_one_with_others_is_not(
 
 
 def test_a_kill_inside_a_probe_loses_only_the_pack_in_progress(opt, finished, tmp_path):
-    """Each probe has 5 packs besides its anchors. The kill comes in the last pack of the last probe."""
+    """Each probe has 5 packs besides its anchors. The kill comes in the last pack of the last probe.
+
+    The resumed run then runs that pack, and one for each check: that of the probe and that of training.
+    """
     killed = train(opt, tmp_path, "curriculum=recovery", before=partial(saving_every_piece, kill_at(PACK, 25)))
     assert killed.code == -signal.SIGKILL and load_run(tmp_path).accuracy["epoch"].max() == 3
-    run("train", f"resume={tmp_path}", before=kill_at("focality.models.packed:PackedModel.hidden", 2)).succeeds()
+    run("train", f"resume={tmp_path}", before=kill_at("focality.models.tree_pass:TreePass.run", 4)).succeeds()
     assert_same_run(tmp_path, finished)
 
 

@@ -340,8 +340,8 @@ def test_bad_files(opt, llama, finished, tmp_path):
     train(opt, tmp_path / "run", start, "lora.rank=4").fails_with("Add lora.rank=8")
     other = shutil.copytree(opt, tmp_path / "other", ignore=shutil.ignore_patterns("tokenizer*"))
     train(other, tmp_path / "run").fails_with("tokenizer")
-    (other / "config.json").write_text('{"model_type": "bloom"}')
-    train(other, tmp_path / "run").fails_with("'bloom' is not supported")
+    (other / "config.json").write_text('{"model_type": "vit"}')
+    train(other, tmp_path / "run").fails_with("not a causal language model")
 
 
 def test_an_existing_run_is_never_overwritten(finished, opt):

@@ -12,7 +12,7 @@ import torch
 
 from focality import LoraModule, load_task
 from focality.models.adapters import Adapter
-from focality.models.packed import PackedModel
+from focality.models.check import CheckedModel, Work
 from focality.models.tokens import encode_examples
 from focality.tasks.sampling import DataSettings, Sampler, held_out
 from focality.training.curriculum import Batch, Curriculum, Stage
@@ -45,14 +45,17 @@ def plain_loss(model, examples):
 )
 def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
     model = tiny.adapted(tiny.model(family), dropout=0).double()
-    plain = copy.deepcopy(model).eval()
+    assert_trains_like(copy.deepcopy(model).eval(), model, pieces, recompute)
+
+
+def assert_trains_like(plain, model, pieces=1, recompute=False, tolerance=1e-4):
+    """Gives the module that has trained `model`."""
     curriculum = Curriculum([stage("one", 17, 2, 8), stage("two", 20, 1, 16)], tiny.tokenizer("llama"))
     trainer = lightning.Trainer(
         max_epochs=3, reload_dataloaders_every_n_epochs=1, accumulate_grad_batches=pieces, logger=False, **QUIET
     )
-    trainer.fit(
-        LoraModule(model.train(), 0.01, activation_checkpointing=recompute), curriculum
-    )  # OPT's dropout must stay off
+    module = LoraModule(model.train(), 0.01, activation_checkpointing=recompute)  # OPT's dropout must stay off
+    trainer.fit(module, curriculum)
 
     for epochs, size in ((1, 2), 8), ((3,), 16):
         shuffles = [curriculum.shuffled(epoch) for epoch in epochs]
@@ -65,7 +68,8 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
             torch.nn.utils.clip_grad_norm_(plain.parameters(), 1)
             optimizer.step()
             schedule.step()
-    torch.testing.assert_close(Adapter.of(model).weights, Adapter.of(plain).weights, atol=1e-4, rtol=0)
+    torch.testing.assert_close(Adapter.of(model).weights, Adapter.of(plain).weights, atol=tolerance, rtol=0)
+    return module
 
 
 def batch():
@@ -73,16 +77,22 @@ def batch():
     return Batch.of(encode_examples(tiny.tokenizer(), problems))
 
 
+def for_training(model):
+    checked = CheckedModel(model)
+    checked.check(Work("Training", [[5, 6, 7, 8]], lambda: 1))
+    return checked.forward_pass(training=True)
+
+
 def test_loras_dropout_is_on_in_training_whatever_the_mode():
-    packed, some = PackedModel(tiny.adapted(tiny.model()).eval(), training=True), batch()
-    assert not torch.equal(packed.hidden(some.pack, some.nodes), packed.hidden(some.pack, some.nodes))
+    forward, some = for_training(tiny.adapted(tiny.model()).eval()), batch()
+    assert not torch.equal(forward.hidden(some.rows, some.places), forward.hidden(some.rows, some.places))
 
 
-def test_the_compiled_pass_is_one_graph_with_the_same_result():
-    packed, some = PackedModel(tiny.adapted(tiny.model(), dropout=0), training=True), batch()
-    expected = packed.hidden(some.pack, some.nodes)
-    packed.compile(backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(packed.hidden(some.pack, some.nodes), expected)
+def test_each_compiled_block_is_one_graph_with_the_same_result():
+    forward, some = for_training(tiny.adapted(tiny.model(), dropout=0)), batch()
+    expected = forward.hidden(some.rows, some.places)
+    forward.compile(backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(forward.hidden(some.rows, some.places), expected)
 
 
 def test_the_module_logs_the_mean_loss_of_the_last_ten_steps(tmp_path):
@@ -112,4 +122,11 @@ def test_the_library_needs_neither_hydra_nor_wandb():
     code = "import sys; sys.modules.update(hydra=None, wandb=None); from focality import *; print(*sorted(dir()))"
     names = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
-    assert [name for name in names if name[0] != "_"] == [*public.split(), "load_run", "load_task", "sys"]
+    assert [name for name in names if name[0] != "_"] == [
+        *public.split(),
+        "load_model",
+        "load_run",
+        "load_task",
+        "register_parts",
+        "sys",
+    ]

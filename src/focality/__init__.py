@@ -4,8 +4,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from focality.analysis.load_model import load_model as load_model
     from focality.errors import InputError as InputError
     from focality.games.interactions import Interactions as Interactions
+    from focality.models.parts import register_parts as register_parts
     from focality.probe.method import Method as Method
     from focality.probe.probe import Probe as Probe
     from focality.runs.run import load_run as load_run
@@ -29,8 +31,10 @@ _HOMES = {
     "Probe": "probe.probe",
     "Problem": "tasks.problem",
     "Prompt": "tasks.words",
+    "load_model": "analysis.load_model",
     "load_run": "runs.run",
     "load_task": "tasks.task_files",
+    "register_parts": "models.parts",
 }
 __all__ = list(_HOMES)
 

@@ -14,6 +14,7 @@ from focality.analysis.targets import Target, TargetOpener
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.measure.model_facts import ModelFacts
+from focality.probe.method import TAPS
 from focality.report.page import Report
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
@@ -34,7 +35,7 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     if len(stored) == len(names) and not request.needs_weights:
         return Report([Curves(run) for run in stored.values()])
 
-    opener = TargetOpener(request, ModelFacts(Cache(request.cache_folder)))
+    opener = TargetOpener(request, ModelFacts(Cache(request.cache_folder)), several=len(names) > 1)
     loaded = {}
     for target, name in names.items():
         if target not in runs:
@@ -54,7 +55,8 @@ def _measure(
     """`stored` are the runs whose tables answer the request, and `loaded` the targets whose weights are needed."""
     everything = [stored.get(target) or loaded[target] for target in order]
     about = next((target.about for target in everything if target.about), None)  # it gives the request's defaults
-    method = request.method(about)
+    taps = [tap for tap in TAPS if all(tap in facts.taps(target.weights[0].base) for target in loaded.values())]
+    method = request.method(about, taps)
     chosen = ChosenPrompts(request, about)
     prompts = chosen.studied()
     answered, probed = _untrained(chosen.measured(), [target.samples for target in everything])
@@ -66,7 +68,7 @@ def _measure(
     # Each call queues its jobs, and gives a function that reads their results once the work is done.
     jobs = Jobs(request, facts, chosen.format)
     studies = [jobs.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
-    methods = jobs.sensitivity_methods(list(loaded.values()), method) if request.sensitivity else [method]
+    methods = jobs.sensitivity_methods(list(loaded.values()), method, taps) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
     histories = {
         key: jobs.history(target, answered, probed, methods)
@@ -78,7 +80,7 @@ def _measure(
     if not jobs.queue.work():
         return None
 
-    checks = {}
+    checks = {"routes": jobs.queue.routes()}
     if noise:
         checks["noise"] = pd.concat([read() for read in noise])
     if request.sensitivity:

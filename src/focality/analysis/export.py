@@ -21,7 +21,7 @@ _SEQUENCE_COLUMNS = ["epoch", "step", "task", "template", "prompt", "roles", "se
 
 def file_names(request: Request, targets: int) -> list[str]:
     """The files that this analysis may write."""
-    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy", "sequences"]
+    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy", "sequences", "routes"]
     tables += (
         ["compared", "differences"] * (targets > 1) + ["noise"] * request.noise + ["sensitivity"] * request.sensitivity
     )

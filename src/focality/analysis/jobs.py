@@ -39,7 +39,9 @@ class Jobs:
         def read(method: Method) -> History:
             facts = set(target.samples["fact"].unique())
             measured = {moment: found.tables(method, facts).at(moment) for moment, found in results.items()}
-            return History.of(target.name, abouts[method], target.samples, measured)
+            blind = any(found.first_layer_is_blind(method) for found in results.values())
+            about = abouts[method].model_copy(update={"first_layer_is_blind": blind})
+            return History.of(target.name, about, target.samples, measured)
 
         return read
 
@@ -60,7 +62,7 @@ class Jobs:
                 continuation=texts["continuation"],
                 game=Interactions(prompt.words, prompt.roles, found["scores"], **sequence),
                 layer=layer,
-                first_layer_is_blind=about.first_layer_is_blind,
+                first_layer_is_blind=results.first_layer_is_blind(study),
                 tokens=tuple(texts["tokens"]),
                 by_position=dict(zip(study.masks, found["positions"], strict=True)),
                 method=f"{method}; format {self._format}",
@@ -75,12 +77,11 @@ class Jobs:
             self.queue.add(target.weights[-1], Job((), list(sample.values()), [method], arithmetic))
             for arithmetic in (self._request.arithmetic, "float64")
         )
-        first_layer = 1 + self._about(target, method).first_layer_is_blind
 
         def read() -> pd.DataFrame:
             table = ours.tables(method).focality
             table["error"] = (table["value"] - exact.tables(method).focality["value"]).abs()
-            table = table[table["layer"] >= first_layer]
+            table = table[table["layer"] > ours.first_layer_is_blind(method)]
             rows = []
             for words, problem in sorted(sample.items()):
                 own = table[table["prompt"] == problem.text]
@@ -90,10 +91,10 @@ class Jobs:
 
         return read
 
-    def sensitivity_methods(self, targets: Sequence[Target], base: Method) -> list[Method]:
+    def sensitivity_methods(self, targets: Sequence[Target], base: Method, taps: Sequence[str]) -> list[Method]:
         """The word-like mask " _" is tried only if it is one token for every model."""
         underscore = all(self._facts.is_one_token(target.weights[0].base, " _") for target in targets)
-        return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore])
+        return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore], taps)
 
     def _about(self, target: Target, method: Method) -> About:
         fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}

@@ -8,7 +8,7 @@ import platformdirs
 from pydantic import ValidationError
 
 from focality.errors import blaming
-from focality.probe.method import FEATURE_SCORES, TAPS, Method
+from focality.probe.method import FEATURE_SCORES, TAPS, Method, chosen_tap
 from focality.runs.about import About
 from focality.tasks.answers import Answer
 from focality.tasks.shots import FormatSettings
@@ -45,6 +45,7 @@ class Request:
     prefix: str | None = None
     shots: int | None = None
     digits: bool | None = None
+    tokenizer: str | None = None
 
     @property
     def chooses_prompts(self) -> bool:
@@ -63,11 +64,12 @@ class Request:
         """A run's tables answer a request unless it asks for another method, another format or a file."""
         return self.method(run) == run.method and self.format(run) == run.prompt_format and not self.prompts
 
-    def method(self, about: About | None) -> Method:
-        stored = about.method if about else Method()
+    def method(self, about: About | None, taps: Sequence[str] = TAPS) -> Method:
+        """`taps` are those that all the models have."""
+        stored = about.method if about else Method(chosen_tap("auto", taps))
         mask = stored.mask if self.mask is None else self.mask
         answer_token = stored.answer_token if self.answer_token is None else self.answer_token
-        return Method(self.tap or stored.feature_tap, self.score or stored.score, mask, answer_token)
+        return Method(chosen_tap(self.tap or stored.feature_tap, taps), self.score or stored.score, mask, answer_token)
 
     def format(self, about: About | None) -> FormatSettings:
         stored = about.prompt_format.model_dump() if about else {}
@@ -78,8 +80,12 @@ class Request:
             return FormatSettings.model_validate(stored | given)
 
 
-def other_methods(base: Method, masks: Sequence[str | None]) -> list[Method]:
+def other_methods(base: Method, masks: Sequence[str | None], taps: Sequence[str]) -> list[Method]:
     """`base`; every tap and score with its mask, but for the costly lens; both feature scores with each other mask."""
-    methods = [base, *(replace(base, tap=tap, score=score) for score in (*FEATURE_SCORES, "log_odds") for tap in TAPS)]
-    methods += [replace(base, tap=base.feature_tap, score=s, mask=mask) for mask in masks for s in FEATURE_SCORES]
+    methods = [base, *(replace(base, tap=tap, score=score) for score in (*FEATURE_SCORES, "log_odds") for tap in taps)]
+    methods += [
+        replace(base, tap=chosen_tap(base.feature_tap, taps), score=s, mask=mask)
+        for mask in masks
+        for s in FEATURE_SCORES
+    ]
     return list(dict.fromkeys(methods))

@@ -1,5 +1,6 @@
 """The targets that have to be run, and which weights each of them stands for."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from focality.errors import InputError, blaming
 from focality.measure.job_queue import Weights
 from focality.measure.model_facts import ModelFacts
 from focality.measure.provenance import Provenance, run_around
-from focality.models.location import ModelLocation
+from focality.models.location import ModelLocation, locate_adapter
 from focality.runs.about import About
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
@@ -27,25 +28,28 @@ class Target:
 
 
 class TargetOpener:
-    def __init__(self, request: Request, facts: ModelFacts) -> None:
-        self.facts, self._other_base = facts, request.base_model
-        self._provenance = Provenance(facts, request.accelerator, "--base-model FOLDER")
+    """Among `several` targets, --base-model and --tokenizer pass over those that are known to have other ones."""
+
+    def __init__(self, request: Request, facts: ModelFacts, *, several: bool = False) -> None:
+        self.facts, self._request, self._several = facts, request, several
+        self._provenance = Provenance(facts, request.accelerator, "--base-model FOLDER or --tokenizer FOLDER")
 
     def model_or_adapter(self, target: str, name: str) -> Target:
-        """A checkpoint, an adapter's folder, or a model's id or folder."""
-        path = Path(target).expanduser()
-        if not (path.is_file() or path.suffix == ".ckpt" or (path / "adapter_config.json").is_file()):
-            if path.is_dir() and not (path / "config.json").is_file():
-                raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.")
-            return Target(name, [Weights(name, ModelLocation.find(target))], samples_table({}))
-        saved = self.facts.adapter(path)
-        base = self._base(target, ModelLocation(saved.base, saved.revision), saved.about, run_around(saved))
+        """A checkpoint, or the folder or hub id of an adapter or a model."""
+        found = _locate(target)
+        if isinstance(found, ModelLocation):
+            if found.lacks_tokenizer or not self._several:
+                found = found.with_tokenizer(self._request.tokenizer)
+            return Target(name, [Weights(name, found)], samples_table({}))
+        saved = self.facts.adapter(found)
+        recorded = ModelLocation(saved.base, saved.revision, saved.tokenizer)
+        base = self._base(target, recorded, saved.about, run_around(saved))
         return Target(name, [Weights(name, base, saved, saved.moment)], saved.samples, saved.about)
 
     def run(self, run: History, folder: RunFolder) -> Target:
         """The run before training, after each stage, and where it has got to."""
         about, schedule = run.about, run.about.schedule(run.samples)
-        base = self._base(str(folder.path), ModelLocation(about.model, about.revision), about, folder)
+        base = self._base(str(folder.path), ModelLocation(about.model, about.revision, about.tokenizer), about, folder)
         start = self._provenance.start_adapter(about, base, folder)
         weights = [Weights(f"{run.name}, epoch 0", base, start, schedule.epoch_end(0))]
         latest = max(folder.checkpoint_epochs(), default=0)
@@ -57,22 +61,60 @@ class TargetOpener:
                 console.print(f"{run.name} has no whole checkpoint of epoch {epoch}, which is left out.")
         return Target(run.name, weights, run.samples, about)
 
+    def latest(self, folder: RunFolder) -> Weights:
+        """An earlier epoch is never given in place of one that has lost its checkpoint."""
+        run = folder.history()
+        weights = self.run(run, folder).weights[-1]
+        reached = max([*folder.checkpoint_epochs(), *(int(moment.epoch) for moment in run.moments)], default=0)
+        if weights.moment.epoch < reached:
+            raise InputError(
+                f"The run {run.name} has no whole checkpoint of epoch {reached}. Name an earlier checkpoint."
+            )
+        return weights
+
     def _base(
         self, target: str, recorded: ModelLocation, about: About | None, folder: RunFolder | None
     ) -> ModelLocation:
-        """The recorded base model if it is there and unchanged, or else the one that the user names."""
-        try:
-            with blaming(f"Cannot load the base model of {target} (if it has moved, use --base-model)", InputError):
-                # Without another to fall back on, there is no need to ask the hub whether it still serves a commit.
-                locate = ModelLocation.find if self._other_base else ModelLocation.recorded
-                base = locate(recorded.name, recorded.revision)
-            return self._checked(base, about, folder)
-        except InputError:
-            if not self._other_base:
-                raise
-        return self._checked(ModelLocation.find(self._other_base), about, folder)
+        """The base model and the tokenizer that the user names, or else those that were recorded."""
+        named = self._request.base_model, self._request.tokenizer
+        if about is None:  # an adapter that was trained elsewhere says only what its base is called
+            base = self._locate_base(target, recorded, named[0], None if self._several else named[1])
+            return base.with_tokenizer(named[1]) if base.lacks_tokenizer else base
+        choices = [named, (named[0], None), (None, named[1]), (None, None)] if self._several else [named]
+        errors = []
+        for choice in dict.fromkeys(choices):
+            try:
+                base = self._locate_base(target, recorded, *choice)
+                self._provenance.require_base(about, base, folder)
+                return base
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
 
-    def _checked(self, base: ModelLocation, about: About | None, folder: RunFolder | None) -> ModelLocation:
-        if about:  # an adapter that was trained elsewhere says only what its base is called
-            self._provenance.require_base(about, base, folder)
-        return base
+    def _locate_base(
+        self, target: str, recorded: ModelLocation, model: str | None, tokenizer: str | None
+    ) -> ModelLocation:
+        if model:
+            base = ModelLocation.find(model)
+        else:
+            with blaming(f"Cannot load the base model of {target} (if it has moved, use --base-model)", InputError):
+                base = ModelLocation.recorded(recorded.name, recorded.revision)
+        if tokenizer:
+            return base.with_tokenizer(tokenizer)
+        with blaming(f"Cannot load the tokenizer of {target} (if it has moved, use --tokenizer)", InputError):
+            return base.with_tokenizer(recorded.tokenizer)
+
+
+def _locate(target: str) -> ModelLocation | Path:
+    """A model, or the path of a checkpoint or an adapter."""
+    path = Path(target).expanduser()
+    if path.is_file() or path.suffix == ".ckpt" or (path / "adapter_config.json").is_file():
+        return path
+    if path.is_dir() and not (path / "config.json").is_file():
+        raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.")
+    try:
+        return ModelLocation.find(target)
+    except InputError:
+        with suppress(InputError):
+            return locate_adapter(target)
+        raise

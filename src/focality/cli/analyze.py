@@ -50,7 +50,8 @@ def command(
         bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")
     ] = False,
     noise: Annotated[bool, typer.Option("--noise", help="Measure rounding noise against float64.")] = False,
-    base_model: Annotated[str | None, _option("Where an adapter's base model is, if it has moved.")] = None,
+    base_model: Annotated[str | None, _option("The model to put an adapter on, in place of the one it names.")] = None,
+    tokenizer: Annotated[str | None, _option("A folder or hub id, for a model that was saved without one.")] = None,
     accelerator: Literal["auto", "cpu", "cuda"] = "auto",
     devices: Annotated[int, _option("Processes that share the work.", min=1)] = 1,
     arithmetic: Annotated[Literal["float32", "split", "float64"], _option("See docs/performance.md.")] = "float32",
@@ -100,6 +101,7 @@ def command(
             prefix=prefix,
             shots=shots,
             digits=digits,
+            tokenizer=tokenizer,
         )
         folder = OutFolder(out)
         folder.require_writable(export.file_names(request, len(name_targets(targets))))

@@ -14,6 +14,7 @@ requeue: false
 
 model:
   revision: null
+  tokenizer: null
 
 lora:
   rank: 8
@@ -68,7 +69,7 @@ revisit:
   replay_share: 0.1
 
 probe:
-  tap: mlp_input
+  tap: auto
   score: cosine
   mask: null
   answer_token: 1

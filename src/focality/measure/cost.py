@@ -1,12 +1,12 @@
 """What a job costs in time and memory."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from focality.games.focality import SHUFFLES
 from focality.games.roles import Typology
-from focality.models.families import family_of
 from focality.models.hardware import matmul_rate, require_memory
+from focality.models.parts import Parts
 from focality.probe.method import Method
 from focality.probe.plan import Plan
 from focality.runs.readings import not_probed_notice
@@ -26,12 +26,12 @@ class Cost(NamedTuple):
     def nodes(self) -> int:
         return self.answering + self.probing
 
-    def seconds(self, model: Any, accelerator: str, devices: int = 1, nodes: int = 1) -> float:
-        """With so many `devices` on each of so many machines. The model's weights need no values."""
-        head = self.head_rows * model.get_input_embeddings().weight.numel() / _block_weights(model)  # in nodes
+    def seconds(self, parts: Parts, accelerator: str, devices: int = 1, nodes: int = 1) -> float:
+        """With so many `devices` on each of so many machines."""
+        head = self.head_rows * parts.head_weights / parts.block_weights  # in nodes
         work = self.answering + (self.probing + head) * (2 if self.arithmetic == "float64" else 1)
         sharing = nodes * (devices if accelerator == "cuda" else 1)  # processes on one CPU share its cores
-        return forward_seconds(work / sharing, model, accelerator)
+        return forward_seconds(work / sharing, parts, accelerator)
 
     def notices(self) -> list[str]:
         return [not_probed_notice(len(self.left_out), self.left_out[0])] if self.left_out else []
@@ -45,14 +45,9 @@ def head_rows(plan: Plan, methods: Sequence[Method], layers: int) -> int:
     return output * ("log_odds" in scores) + lens * ("answer_log_odds" in scores)
 
 
-def _block_weights(model: Any) -> int:
-    blocks = model.base_model.get_submodule(family_of(model.config).blocks)
-    return sum(weight.numel() for weight in blocks.parameters())
-
-
-def forward_seconds(nodes: float, model: Any, accelerator: str) -> float:
+def forward_seconds(nodes: float, parts: Parts, accelerator: str) -> float:
     """A node takes two operations for each weight in the blocks, at about three quarters of the best rate."""
-    return 2 * nodes * _block_weights(model) / (0.75 * matmul_rate(accelerator))
+    return 2 * nodes * parts.block_weights / (0.75 * matmul_rate(accelerator))
 
 
 def require_room(plans: Sequence[Plan]) -> None:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from focality.models.families import first_layer_is_blind
 from focality.models.loading import ModelSource
 from focality.models.tokens import mask_token
 from focality.probe.method import EMBEDDING_MASKS, Method
@@ -10,13 +9,15 @@ from focality.runs.about import About
 
 
 def describe_model(source: ModelSource, method: Method, **fields: Any) -> About:
+    """It needs no weights. Only they can tell whether the first layer is blind, so the caller sets that."""
     tokenizer, mask = source.tokenizer, method.mask
     return About(
         model=source.name,
         revision=source.revision,
         method=method,
         mask_token=mask if mask in EMBEDDING_MASKS else tokenizer.convert_ids_to_tokens(mask_token(tokenizer, mask)),
-        layers=method.layers(source.config.num_hidden_layers),
-        first_layer_is_blind=first_layer_is_blind(source.config, method.tap),
+        layers=method.layers(source.parts.layers),
+        first_layer_is_blind=False,
+        tokenizer=source.location.tokenizer,
         **fields,
     )

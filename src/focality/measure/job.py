@@ -11,6 +11,7 @@ from focality.games.focality import Profile
 from focality.games.roles import CONTEXT, Typology
 from focality.journal import Arrays, from_array, to_array
 from focality.measure.cache import Cache, key_of
+from focality.models.route import Route
 from focality.probe.method import Method
 from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table
 from focality.tasks.answers import Continuation
@@ -85,6 +86,15 @@ class Results:
         )
 
     @property
+    def route(self) -> Route | None:
+        """If its parts were checked on different rows, the worst that was found."""
+        routes = [Route(*from_array(arrays["route"])) for arrays in self.found.values()]
+        return max(routes, key=lambda route: (route.path == "plain", route.difference or 0), default=None)
+
+    def first_layer_is_blind(self, item: Method | Study) -> bool:
+        return item in self.found and bool(self.found[item]["blind"])
+
+    @property
     def continuations(self) -> list[Continuation]:
         """For each of the answered problems."""
         return [Continuation(*pair) for pair in from_array(self.found[ANSWERS]["texts"])] if self.job.answered else []
@@ -108,6 +118,11 @@ class Results:
             focality_table(problems, probed, method),
             controls_table(problems, probed, method),
         )
+
+
+def pack_findings(route: Route | None, first_layer_is_blind: bool) -> Arrays:
+    """What only the weights can tell, kept beside each result."""
+    return {"route": to_array(route), "blind": np.array(first_layer_is_blind)}
 
 
 def pack_probed(probed: Mapping[int, ProbedPrompt]) -> Arrays:

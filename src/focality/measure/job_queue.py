@@ -4,10 +4,13 @@ import gc
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+import pandas as pd
+
 from focality.errors import InputError, blaming
 from focality.measure.job import Job, Results
 from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.models.location import ModelLocation
+from focality.models.route import Route
 from focality.runs.schedule import Moment
 from focality.terminal import console, duration, is_first_process
 
@@ -15,6 +18,7 @@ if TYPE_CHECKING:
     import torch
 
     from focality.measure.measurer import Measurer
+    from focality.models.loading import ModelSource
     from focality.team import Team
 
 
@@ -26,6 +30,16 @@ class Weights:
     base: ModelLocation
     adapter: SavedAdapter | None = None
     moment: Moment = field(default_factory=Moment)
+
+    def load(self, base: "ModelSource") -> Any:
+        from focality.runs.checkpoint import Checkpoint
+
+        if not self.adapter:
+            return base.load()
+        adapter = Checkpoint.read(self.adapter.path).adapter
+        if adapter.fingerprint != self.adapter.fingerprint:
+            raise InputError(f"{self.adapter.path} has changed since the analysis began. Run it again.")
+        return adapter.attach(base.load())
 
 
 class JobQueue:
@@ -55,13 +69,18 @@ class JobQueue:
             self._announce(missing, accelerator)
         device, team = self._launch(accelerator)
         for weights, jobs in self._by_weights(team.from_first(lambda: missing)).items():
-            model = self._load(weights).to(device)
+            model = weights.load(self._facts.source(weights.base)).to(device)
             for fingerprint, results in jobs:
                 measurer, cache = self._measurer_for(weights.base), self._facts.cache
                 results.found.update(measurer.measure(model, results.job, fingerprint, cache, team, weights.name).found)
             del model
             gc.collect()  # one model in memory at a time
         return team.rank == 0
+
+    def routes(self) -> pd.DataFrame:
+        """Once the work is done, what the check of each model found."""
+        rows = [(weights.name, *results.route) for weights, _, results in self._jobs if results.route]
+        return pd.DataFrame(dict.fromkeys(rows).keys(), columns=["target", *Route._fields])
 
     def _by_weights(self, indices: list[int]) -> dict[Weights, list[tuple[str, Results]]]:
         jobs: dict[Weights, list[tuple[str, Results]]] = {}
@@ -75,19 +94,8 @@ class JobQueue:
 
         if self._measurer is None or self._measurer[0] != base:
             source = self._facts.source(base)
-            self._measurer = base, Measurer(source.config, source.tokenizer)
+            self._measurer = base, Measurer(source.parts, source.tokenizer)
         return self._measurer[1]
-
-    def _load(self, weights: Weights) -> Any:
-        from focality.runs.checkpoint import Checkpoint
-
-        model = self._facts.source(weights.base).load()
-        if not weights.adapter:
-            return model
-        adapter = Checkpoint.read(weights.adapter.path).adapter
-        if adapter.fingerprint != weights.adapter.fingerprint:
-            raise InputError(f"{weights.adapter.path} has changed since the analysis began. Run it again.")
-        return adapter.attach(model)
 
     def _launch(self, accelerator: str) -> tuple["torch.device", "Team"]:
         import torch
@@ -108,8 +116,8 @@ class JobQueue:
         for weights, jobs in self._by_weights(missing).items():
             with blaming(weights.name, InputError):
                 costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
-            skeleton = self._facts.source(weights.base).skeleton
-            seconds = sum(cost.seconds(skeleton, accelerator, self._devices) for cost in costs)
+            parts = self._facts.source(weights.base).parts
+            seconds = sum(cost.seconds(parts, accelerator, self._devices) for cost in costs)
             console.print(
                 f"{weights.name}: {sum(cost.nodes for cost in costs):,} nodes to run, about {duration(seconds)}"
             )

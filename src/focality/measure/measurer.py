@@ -11,8 +11,10 @@ from focality.games.interactions import Interactions
 from focality.journal import Arrays, Journal, to_array
 from focality.measure.cache import Cache, key_of
 from focality.measure.cost import Cost, head_rows, require_room
-from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_probed, unpack_probed
+from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_findings, pack_probed, unpack_probed
+from focality.models.check import CheckedModel
 from focality.models.decoding import answer_nodes, greedy_answers
+from focality.models.parts import Parts
 from focality.probe.method import Method
 from focality.probe.planner import Planner, passes
 from focality.probe.probe import Probe
@@ -23,25 +25,25 @@ from focality.terminal import progress
 
 
 class Measurer:
-    """For the models that have this configuration and tokenizer. It keeps its plans from one call to the next."""
+    """For the models that have these parts and this tokenizer. It keeps its plans from one call to the next."""
 
-    def __init__(self, config: Any, tokenizer: Any) -> None:
-        self._config, self._tokenizer = config, tokenizer
-        self._planner = Planner(config, tokenizer)
+    def __init__(self, parts: Parts, tokenizer: Any) -> None:
+        self._parts, self._tokenizer = parts, tokenizer
+        self._planner = Planner(parts, tokenizer)
 
     def cost(self, job: Job) -> Cost:
         """It needs no weights, and refuses a job that cannot run."""
         answered = [*job.answered, *(study.problem for study in job.studies)]
-        answering = answer_nodes(self._config, self._tokenizer, answered) if answered else 0
+        answering = answer_nodes(self._parts, self._tokenizer, answered) if answered else 0
         work = [(self._planner(job.probed, methods), methods) for methods in _by_pass(job)]
         for problem, method in job.studies:
-            work.append((Planner(self._config, self._tokenizer)([problem], [method]), [method]))
+            work.append((Planner(self._parts, self._tokenizer)([problem], [method]), [method]))
         plans = [plan for plan, _ in work]
         require_room(plans)
         return Cost(
             answering=answering,
             probing=sum(plan.estimated_nodes for plan in plans),
-            head_rows=sum(head_rows(plan, methods, self._config.num_hidden_layers) for plan, methods in work),
+            head_rows=sum(head_rows(plan, methods, self._parts.layers) for plan, methods in work),
             arithmetic=job.arithmetic,
             left_out=list({index: why for plan in plans for index, why in plan.left_out.items()}.values()),
         )
@@ -54,36 +56,37 @@ class Measurer:
         """
         cache = cache if team.rank == 0 else Cache()
         results = Results(job, team.from_first(lambda: job.recall(weights, cache).found))
-        remaining = results.remaining()
+        remaining, checked = results.remaining(), CheckedModel(model)
 
         def run(what: str, items: Sequence[Item], compute: Any) -> None:
             keys = [job.key(weights, item) for item in items]
             with cache.journal(key_of(keys)) as journal:
                 found = compute(team, f"{label}: {what}" if team.rank == 0 else None, journal)
                 for item, key, arrays in zip(items, keys, found, strict=True):
+                    arrays |= pack_findings(checked.route, _first_layer_is_blind(checked, item))
                     cache.write(key, arrays)
                     results.found[item] = arrays
 
         if remaining.answered:
-            run("accuracy", [ANSWERS], partial(self._answer, model, job.answered))
+            run("accuracy", [ANSWERS], partial(self._answer, checked, job.answered))
         for methods in _by_pass(remaining):
-            run("probe", methods, partial(self._probe, model, job, methods))
+            run("probe", methods, partial(self._probe, checked, job, methods))
         for study in remaining.studies:
-            run("prompt", [study], partial(self._study, model, study, job.arithmetic))
+            run("prompt", [study], partial(self._study, checked, study, job.arithmetic))
         return results
 
     def _answer(
-        self, model: nn.Module, problems: Sequence[Problem], team: Team, label: str | None, journal: Journal
+        self, model: CheckedModel, problems: Sequence[Problem], team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
         return [{"texts": to_array(greedy_answers(model, self._tokenizer, problems, team, label, journal))}]
 
     def _probe(
-        self, model: nn.Module, job: Job, methods: Sequence[Method], team: Team, label: str | None, journal: Journal
+        self, model: CheckedModel, job: Job, methods: Sequence[Method], team: Team, label: str | None, journal: Journal
     ) -> Iterator[Arrays]:
         """For each method, the profiles of all prompts. A group's scores are dropped as soon as it has its profiles."""
         plan = self._planner(job.probed, methods)
-        probe = Probe(model, self._tokenizer, mask=methods[0].mask, arithmetic=job.arithmetic, team=team)
-        packed = probe.packed()
+        probe = Probe(model.inner, self._tokenizer, mask=methods[0].mask, arithmetic=job.arithmetic, team=team)
+        forward = probe.forward_pass(model, plan)
         probed: dict[int, Sequence[ProbedPrompt]] = {}  # for each prompt, by method
         with progress(label, sum(plan.unshared_nodes)) as advance:
             for group, members in enumerate(plan.members):
@@ -92,7 +95,7 @@ class Measurer:
                     found = list(unpack_probed(noted).values())
                     advance(plan.unshared_nodes[group])
                 else:
-                    games = probe.games(packed, plan, group, methods, journal, advance)
+                    games = probe.games(forward, plan, group, methods, journal, advance)
                     found = [_reduced(game) for by_method in games for game in by_method]
                     journal.put(name, pack_probed(dict(enumerate(found))))
                     journal.drop(f"group {group}/")
@@ -103,18 +106,24 @@ class Measurer:
             yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | {"left_out": left_out}
 
     def _study(
-        self, model: nn.Module, study: Study, arithmetic: str, team: Team, label: str | None, journal: Journal
+        self, model: CheckedModel, study: Study, arithmetic: str, team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
         problem, method = study
-        probe = Probe(model, self._tokenizer, **vars(method), arithmetic=arithmetic, team=team)
+        probe = Probe(model.inner, self._tokenizer, **vars(method), arithmetic=arithmetic, team=team)
         plan = probe.plan([problem])
+        forward, masks = probe.forward_pass(model, plan), list(study.masks.values())
         with progress(label, plan.unshared_nodes[0]) as advance:
-            [[game]] = probe.games(probe.packed(), plan, 0, [method], journal, advance)
-        tokens, positions = probe.by_position(problem, list(study.masks.values())) if study.masks else ([], np.empty(0))
+            [[game]] = probe.games(forward, plan, 0, [method], journal, advance)
+        tokens, positions = probe.by_position(problem, masks, forward) if masks else ([], np.empty(0))
         [continuation] = greedy_answers(model, self._tokenizer, [problem])
         read = {name: getattr(game, name) for name in ("token_ids", "sequence", "target", "contrast")}
         texts = {"continuation": continuation.written, "tokens": tokens, "read": read}
         return [{"scores": game.scores, "positions": positions, "texts": to_array(texts)}]
+
+
+def _first_layer_is_blind(model: CheckedModel, item: Item) -> bool:
+    method = item.method if isinstance(item, Study) else item
+    return isinstance(method, Method) and model.first_layer_is_blind(method.tap)
 
 
 def _reduced(game: Interactions) -> ProbedPrompt:

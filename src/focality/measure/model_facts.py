@@ -12,7 +12,8 @@ import pandas as pd
 from focality.errors import InputError
 from focality.journal import Arrays
 from focality.measure.cache import Cache
-from focality.models.location import ModelLocation
+from focality.models.location import RUN_FILES, ModelLocation, has_tokenizer
+from focality.models.parts import EXCEPTIONS
 from focality.probe.method import Method
 from focality.runs.about import About
 from focality.runs.frames import from_parquet, to_parquet
@@ -21,7 +22,7 @@ from focality.runs.schedule import Moment
 if TYPE_CHECKING:
     from focality.models.loading import ModelSource
 
-_ADAPTER_FILES = ("adapter_config.json", "adapter_model.*", "run.json", "samples.parquet", "moment.json")
+_ADAPTER_FILES = ("adapter_config.json", "adapter_model.*", *RUN_FILES)
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,13 @@ class SavedAdapter:
     about: About | None  # None for an adapter that was trained elsewhere
     moment: Moment
     samples: pd.DataFrame
+
+    @property
+    def tokenizer(self) -> str | None:
+        """The folder of the one that it was trained with, if that may not be its base model's."""
+        if self.about:
+            return self.about.tokenizer
+        return str(self.path) if has_tokenizer(self.path) else None
 
 
 @lru_cache(maxsize=16)
@@ -58,8 +66,8 @@ class ModelFacts:
         return self._files[base]
 
     def fingerprint(self, base: ModelLocation) -> str:
-        """Changes whenever the model does. A hub's commit says so without a download."""
-        return repr(base if base.revision else self.files(base))
+        """Changes whenever the model does."""
+        return repr((base.pinned() if base.revision else self.files(base), EXCEPTIONS))
 
     def source(self, base: ModelLocation) -> "ModelSource":
         return source_of(base, self.fingerprint(base))
@@ -73,6 +81,12 @@ class ModelFacts:
         return About.model_validate_json(
             self.cache.remember(look, base, self.fingerprint(base), method)["about"].item()
         )
+
+    def taps(self, base: ModelLocation) -> list[str]:
+        def look() -> Arrays:
+            return {"taps": np.array(self.source(base).parts.taps)}
+
+        return self.cache.remember(look, self.fingerprint(base), "taps")["taps"].tolist()
 
     def is_one_token(self, base: ModelLocation, text: str) -> bool:
         def look() -> Arrays:

@@ -20,11 +20,11 @@ class Provenance:
 
     facts: ModelFacts
     accelerator: str
-    option: str  # how the user of this command names another base model
+    option: str  # how the user of this command names another base model or tokenizer
 
     def require_base(self, about: About, base: ModelLocation, folder: RunFolder | None) -> None:
         """`folder` is the run's own, if it is at hand."""
-        if about.revision is not None and about.revision == base.revision:
+        if base.revision and about.revision == base.revision and not (about.tokenizer or base.tokenizer):
             return  # a commit is a checksum
         if about.model_files is not None:
             self._require_same_files(about, about.model_files, base)

@@ -1,1 +1,1 @@
-"""Loading, the table of families, tokens to words, and the packed forward pass."""
+"""Loading, finding a model's parts, tokens to words, the two forward passes and the check between them."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import pickle
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -14,10 +15,13 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from focality.errors import InputError, blaming
-from focality.models.families import family_of
+from focality.models.parts import default_lora_targets, is_linear, other_towers
 
 _CHECKSUM = "focality_sha256"  # in the file's metadata, since safetensors has no checksum of its own
 _NO_EFFECT = ("base_model_name_or_path", "revision", "inference_mode", "peft_version")
+_HAS_EMBEDDINGS = "focality_has_embeddings"  # set on a model whose adapter brought its own embeddings and head
+# These starts take a part out of the base weights, at random or by data that is not saved with the adapter.
+_UNREPEATABLE = "pissa_niter", "corda", "astra", "loftq", "lora_ga"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Adapter:
     @classmethod
     def of(cls, model: Any) -> Self:
         config = json.loads(json.dumps(model.active_peft_config.to_dict(), default=sorted))
-        weights = peft.get_peft_model_state_dict(model, save_embedding_layers=False)
+        weights = peft.get_peft_model_state_dict(model, save_embedding_layers=vars(model).get(_HAS_EMBEDDINGS, False))
         return cls(config, {name: weight.detach().to("cpu", copy=True) for name, weight in weights.items()})
 
     @classmethod
@@ -85,20 +89,54 @@ class Adapter:
         """The model with this adapter, which is trainable. Every weight must find its place."""
         if self.config.get("peft_type") != "LORA" or self.config.get("megatron_config"):  # it names an import
             raise InputError(f"Only plain LoRA adapters can be loaded, and this is {self.config.get('peft_type')}.")
+        if str(start := self.config.get("init_lora_weights")).startswith(_UNREPEATABLE):
+            raise InputError(
+                f"The adapter began with {start}, which changed its base model in a way that cannot be repeated. "
+                "Save it as plain LoRA with PEFT's path_initial_model_for_weight_conversion, or merge it."
+            )
+        has_embeddings = self._make_room_for_embeddings(model)
         fields = self.config | {"inference_mode": False, "base_model_name_or_path": None}
-        with blaming(f"The adapter does not fit {model.name_or_path}", ValueError, TypeError):
+        with blaming(f"The adapter does not fit {model.name_or_path}", ValueError, TypeError, IndexError):
             model = peft.get_peft_model(model, peft.PeftConfig.from_peft_type(**fields), revision=revision)
+        vars(model)[_HAS_EMBEDDINGS] = has_embeddings
+        for weight in model.parameters():
+            if weight.requires_grad:  # PEFT gives whole modules and single tokens the base model's dtype
+                _widen(weight, torch.float32)
         self.load_into(model)
         return model
+
+    def _make_room_for_embeddings(self, model: Any) -> bool:
+        """An adapter that was trained with added tokens has all the embeddings. True if they replace the base's."""
+        embeddings = model.get_input_embeddings()
+        path = next(name for name, module in model.named_modules() if module is embeddings)
+        pattern = rf"base_model\.model\.{re.escape(path)}(\.token_adapter)?(\.base_layer|\.original_module)?\.weight"
+        saved = {name: weight for name, weight in self.weights.items() if re.fullmatch(pattern, name)}
+        if not saved:
+            return False
+        weight = next(iter(saved.values()))
+        if len(weight) != len(embeddings.weight):
+            with torch.random.fork_rng([]):  # the new rows are drawn, and then replaced
+                model.resize_token_embeddings(len(weight), mean_resizing=False)
+        is_trained_whole = path.rpartition(".")[2] in (self.config.get("modules_to_save") or ())
+        for module in model.get_input_embeddings(), model.get_output_embeddings():
+            _widen(module.weight, weight.dtype)
+        return not is_trained_whole or len(saved) > 1
 
     def load_into(self, model: Any) -> None:
         """Replace the weights of the adapter that the model has."""
         misfit = f"The adapter does not fit {model.name_or_path}"
-        for name, weight in Adapter.of(model).weights.items():
+        places = Adapter.of(model).weights
+        for name, weight in places.items():
             if name not in self.weights or self.weights[name].shape != weight.shape:
                 raise InputError(f"{misfit}: it has no {name} of shape {tuple(weight.shape)}.")
-        if extra := peft.set_peft_model_state_dict(model, dict(self.weights)).unexpected_keys:
+        unused = peft.set_peft_model_state_dict(model, dict(self.weights)).unexpected_keys
+        if extra := [name for name in unused if name not in places]:  # PEFT saves some weights under two names
             raise InputError(f"{misfit}: there is no place for {extra[0]}.")
+
+
+def _widen(weight: Tensor, dtype: torch.dtype) -> None:
+    """So that it holds values of this dtype without rounding them."""
+    weight.data = weight.data.to(torch.promote_types(weight.dtype, dtype))
 
 
 def require_targets(model: nn.Module, targets: list[str]) -> None:
@@ -115,7 +153,7 @@ def require_targets(model: nn.Module, targets: list[str]) -> None:
 
 def _takes_lora(module: nn.Module) -> bool:
     """Subclasses of Embedding, such as OPT's positions, take other arguments than PEFT passes."""
-    return isinstance(module, nn.Linear) or type(module) is nn.Embedding or type(module).__name__ == "Conv1D"
+    return is_linear(module) or type(module) is nn.Embedding
 
 
 def with_lora(
@@ -128,7 +166,8 @@ def with_lora(
         r=rank,
         lora_alpha=alpha,
         lora_dropout=dropout,
-        target_modules=targets or list(family_of(model.config).lora_targets),
+        target_modules=targets or default_lora_targets(model),
+        exclude_modules="|".join(rf"{re.escape(tower)}\..*" for tower in other_towers(model)) or None,
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
     )
     with blaming("lora.targets", ValueError):

@@ -44,3 +44,8 @@ def require_memory(size: float, what: str, advice: str) -> None:
     """Refuse work that could only end by running out of main memory."""
     if size > (free := psutil.virtual_memory().available):
         raise InputError(f"{what} need {size / 2**30:.1f} GiB of memory, and {free / 2**30:.1f} GiB are free. {advice}")
+
+
+def device_of(model: torch.nn.Module) -> torch.device:
+    """Where its inputs go. An offloaded model's weights are nowhere until they are used, and it moves its inputs."""
+    return next((weight.device for weight in model.parameters() if not weight.is_meta), torch.device("cpu"))

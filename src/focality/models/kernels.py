@@ -1,9 +1,8 @@
-"""The arithmetic of the packed forward pass: as accurate as float32, whatever dtype the weights have."""
+"""The arithmetic of the forward pass: as accurate as float32, whatever dtype the weights have."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +22,7 @@ def full_precision(device: torch.device) -> Iterator[None]:
         overall = torch.get_float32_matmul_precision()
     torch.set_float32_matmul_precision("highest")
     try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        with torch.inference_mode(False), torch.no_grad(), torch.autocast(device.type, enabled=False):
             yield
     finally:
         torch.set_float32_matmul_precision(overall)
@@ -80,81 +79,3 @@ def tanh_gelu(x: Tensor) -> Tensor:
     # (1 + tanh(u)) / 2 is sigmoid(2u), and a CPU's sigmoid is several times faster than its tanh.
     k = 2 * math.sqrt(2 / math.pi)
     return torch.addcmul(x.new_tensor(k), x, x, value=0.044715 * k).mul_(x).sigmoid_().mul_(x)
-
-
-def replacement(module: Any, linear: Callable[..., Tensor], dtype: torch.dtype) -> Callable[[Tensor], Tensor] | None:
-    """A leaf module's own function, in our dtype or faster. Any other module runs as it is."""
-    match type(module).__name__:
-        case "Linear" if type(module) is torch.nn.Linear:
-            return partial(linear, weight=module.weight, bias=module.bias)
-        case "Conv1D":
-            return lambda x: linear(x, module.weight.T, module.bias)
-        case "NewGELUActivation":
-            return tanh_gelu
-        case "LlamaRMSNorm" | "Qwen2RMSNorm":
-            weight = module.weight.to(dtype)
-            return lambda x: functional.rms_norm(x, weight.shape, weight, module.variance_epsilon)
-    return None
-
-
-class Memory:
-    """The keys and values of earlier packs, which later ones refer to by counting nodes through all.
-
-    Once it is full, later packs read it and add nothing.
-    """
-
-    def __init__(self, capacity: int) -> None:
-        self.nodes, self._capacity = 0, capacity
-        self._stores: dict[tuple[int, int], Tensor] = {}
-
-    @property
-    def room(self) -> int:
-        return self._capacity - self.nodes
-
-    def with_room(self, nodes: int) -> "Memory":
-        """A copy that keeps so many further nodes."""
-        copy = Memory(self.nodes + nodes)
-        for name, store in self._stores.items():
-            copy.extended(name, store[: self.nodes])
-        copy.nodes = self.nodes
-        return copy
-
-    def extended(self, name: tuple[int, int], new: Tensor) -> Tensor:
-        if self.nodes == self._capacity:
-            return torch.cat([self._stores[name], new])
-        if name not in self._stores:
-            self._stores[name] = new.new_empty(self._capacity, *new.shape[1:])
-        self._stores[name][self.nodes : self.nodes + len(new)] = new
-        return self._stores[name]
-
-    def advance(self, nodes: int) -> None:
-        """After a pack has passed through all layers."""
-        self.nodes = min(self.nodes + nodes, self._capacity)
-
-
-def tree_attention(
-    module: Any,
-    query: Tensor,  # [1, heads, nodes, width]
-    key: Tensor,  # [1, key heads, nodes, width]
-    value: Tensor,
-    attention_mask: Tensor,  # additive, [blocks, 1, queries, keys]
-    *,
-    scaling: float,
-    tree_keys: Tensor,  # [blocks, keys]
-    tree_memory: Memory | None,
-    **_: Any,
-) -> tuple[Tensor, None]:
-    """Attention in which each block of nodes reads only its own few keys. See `Pack`."""
-    blocks, _one, per_block, _keys = attention_mask.shape
-    query, *pair = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))  # [nodes, heads, width]
-    if tree_memory is not None:
-        pair = [tree_memory.extended((module.layer_idx, i), part) for i, part in enumerate(pair)]
-    nodes = len(query)
-    if nodes < blocks * per_block:
-        query = functional.pad(query, (0, 0, 0, 0, 0, blocks * per_block - nodes))
-    key, value = (part.index_select(0, tree_keys.flatten()) for part in pair)
-    query, key, value = (part.unflatten(0, (blocks, -1)).transpose(1, 2) for part in (query, key, value))
-    result = functional.scaled_dot_product_attention(
-        query, key, value, attention_mask, scale=scaling, enable_gqa=key.shape[1] != query.shape[1]
-    )
-    return result.transpose(1, 2).flatten(0, 1)[None, :nodes], None

@@ -1,32 +1,48 @@
 """Loading a model without rounding its weights."""
 
 import copy
+import os
 from functools import cached_property
 from typing import Any
 
 import torch
+import transformers
 from safetensors import SafetensorError
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 
 from focality.errors import InputError, blaming
-from focality.models.families import family_of
 from focality.models.location import ModelLocation
+from focality.models.parts import Parts
 from focality.models.tokens import require_offsets
+
+# For a model with only .bin weights, transformers would also fetch a converted copy, and wait for that at exit.
+os.environ.setdefault("DISABLE_SAFETENSORS_CONVERSION", "true")
 
 
 class ModelSource:
-    """A model's configuration and tokenizer, which are quick to get, and then its weights."""
+    """A model's configuration, parts and tokenizer, which are quick to get, and then its weights."""
 
     def __init__(self, location: ModelLocation) -> None:
         self.location, self.name, self.revision = location, location.name, location.revision
         with blaming(f"Cannot read the configuration of {self.name}", OSError, ValueError):
             self.config = AutoConfig.from_pretrained(self.name, **self._options)
-        family_of(self.config)
-        with blaming(f"Cannot load the tokenizer of {self.name}", Exception):  # tokenizers raises bare Exceptions
-            self.tokenizer = AutoTokenizer.from_pretrained(self.name, **self._options)
-        require_offsets(self.tokenizer)
-        if not self.tokenizer.encode("1", add_special_tokens=False):  # transformers makes up an empty one
-            raise InputError(f"The model {self.name} has no tokenizer files.")
+        self._auto_class = _auto_class(self.config, self.name)
+        _require_unquantized(self.config, self.name)
+        self.tokenizer = self._load_tokenizer()
+
+    def _load_tokenizer(self) -> Any:
+        folder = self.location.tokenizer
+        advice = "Name one with --tokenizer, or for train.py with model.tokenizer."
+        missing = InputError(f"The model {self.name} has no tokenizer files. {advice}")
+        if self.location.lacks_tokenizer:
+            raise missing
+        options = self._options | ({"revision": None} if folder else {})
+        with blaming(f"Cannot load the tokenizer of {folder or self.name}", Exception):  # it raises bare Exceptions
+            tokenizer = AutoTokenizer.from_pretrained(folder or self.name, config=self.config, **options)
+        require_offsets(tokenizer)
+        if not tokenizer.encode("1", add_special_tokens=False):  # transformers makes up an empty one
+            raise missing
+        return tokenizer
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -35,15 +51,19 @@ class ModelSource:
     @cached_property
     def skeleton(self) -> Any:
         """The model's modules, with weights that have a shape and no values."""
-        with torch.device("meta"):
-            return AutoModelForCausalLM.from_config(copy.deepcopy(self.config))
+        with torch.device("meta"), blaming(f"Cannot build the model {self.name}", ImportError, ValueError):
+            return self._auto_class.from_config(copy.deepcopy(self.config))
+
+    @cached_property
+    def parts(self) -> Parts:
+        return Parts.of(self.skeleton)
 
     def load(self, *, float32: bool = False) -> Any:
         """The model on the CPU, in the dtype of its files, or widened to float32."""
         config = copy.deepcopy(self.config)
-        config.dtype = None  # it can name a narrower dtype than the files have
+        config.dtype = config.get_text_config().dtype = None  # it can name a narrower dtype than the files have
         with blaming(f"Cannot load the weights of {self.name}", OSError, RuntimeError, ValueError, SafetensorError):
-            model, found = AutoModelForCausalLM.from_pretrained(
+            model, found = self._auto_class.from_pretrained(
                 self.name,
                 config=config,
                 dtype=torch.float32 if float32 else "auto",
@@ -53,3 +73,24 @@ class ModelSource:
         if missing := sorted(found["missing_keys"]):  # transformers would fill them at random
             raise InputError(f"The files of {self.name} lack {len(missing)} weights, such as {missing[0]}.")
         return model
+
+
+def _auto_class(config: Any, name: str) -> Any:
+    """Some multimodal models are listed only as such, though they continue text like any other."""
+    if type(config) in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
+        return transformers.AutoModelForCausalLM
+    if type(config) in transformers.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING and not config.is_encoder_decoder:
+        return transformers.AutoModelForImageTextToText
+    raise InputError(f"{name} is a {config.model_type} model, which is not a causal language model.")
+
+
+def _require_unquantized(config: Any, name: str) -> None:
+    """MXFP4, in which gpt-oss is published, is unpacked, since bfloat16 holds its values exactly."""
+    quantization = getattr(config, "quantization_config", None) or {}
+    if quantization.get("quant_method") == "mxfp4":
+        quantization["dequantize"] = True
+    elif quantization:
+        raise InputError(
+            f"The model {name} is quantized, so it cannot be run to float32 accuracy. Use its unquantized version. "
+            "For an adapter, name that with --base-model."
+        )

@@ -1,25 +1,35 @@
 """Where a model is, and what its files hold. None of this needs torch."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
-from focality.errors import InputError, one_line
+from focality.errors import InputError, blaming, one_line
 from focality.files import sha256
-from focality.models.families import published
+from focality.models.published import published
 
 # The files that decide a model's numbers. From each row, transformers reads the first kind that is there.
-_KINDS = (
+_Kinds = Sequence[Sequence[Sequence[str]]]
+_MODEL: _Kinds = (
     (["config.json"],),
     (["model.safetensors"], ["model*.safetensors"], ["pytorch_model.bin"], ["pytorch_model*.bin"], ["*.safetensors"]),
-    (["tokenizer.json"], ["vocab.json", "merges.txt", "tokenizer.model"]),
-    (["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"],),
-    (["generation_config.json", "chat_template.jinja"],),
+    (["generation_config.json"],),
     (["adapter_config.json", "adapter_model.*"],),  # transformers applies an adapter that lies beside a model
 )
+_VOCABULARY = (
+    ["tokenizer.json"],
+    ["vocab.json", "merges.txt", "tokenizer.model"],
+    ["vocab.txt", "spiece.model", "tekken.json"],
+)
+_TOKENIZER: _Kinds = (
+    _VOCABULARY,
+    (["tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "chat_template.jinja"],),
+)
+RUN_FILES = "run.json", "samples.parquet", "moment.json"  # beside an adapter that a run has exported
+_TOKENIZER_FILES = [pattern for kinds in _TOKENIZER for kind in kinds for pattern in kind]
 
 
 @dataclass(frozen=True)
@@ -28,6 +38,7 @@ class ModelLocation:
 
     name: str
     revision: str | None = None
+    tokenizer: str | None = None  # an absolute folder, if the tokenizer is not the model's own
 
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> Self:
@@ -45,22 +56,68 @@ class ModelLocation:
             return cls(name, revision)
         return cls.find(name, revision)
 
+    def with_tokenizer(self, name: str | None) -> Self:
+        """With that of a folder or a hub id. None changes nothing."""
+        if name is None:
+            return self
+        folder = Path(name).expanduser()
+        if not folder.is_dir():
+            folder = _download(name, [*_TOKENIZER_FILES, "config.json"])
+        if not has_tokenizer(folder):
+            raise InputError(f"{name} has no tokenizer files.")
+        return replace(self, tokenizer=str(folder.resolve()))
+
+    @property
+    def lacks_tokenizer(self) -> bool:
+        return not (self.revision or self.tokenizer or has_tokenizer(Path(self.name)))
+
     def digests(self, digest: Callable[[Path], str] = sha256) -> dict[str, str]:
         """The SHA-256 of each file that decides the model's numbers. A hub's model must have been loaded."""
         folder = _snapshot(self.name, self.revision) if self.revision else Path(self.name)
-        files: list[Path] = []
-        for kinds in _KINDS:
-            found = ([file for pattern in kind for file in sorted(folder.glob(pattern))] for kind in kinds)
-            files += next(filter(None, found), [])
-        return {file.name: digest(file) for file in files}
+        return _digests(folder, _MODEL, digest) | _digests(Path(self.tokenizer or folder), _TOKENIZER, digest)
+
+    def pinned(self) -> tuple[object, ...]:
+        """For a hub's model, what decides its numbers. The commit stands for its files, with no download."""
+        return self.name, self.revision, self.tokenizer and _digests(Path(self.tokenizer), _TOKENIZER, sha256)
 
 
-def _snapshot(name: str, revision: str | None) -> Path:
+def has_tokenizer(folder: Path) -> bool:
+    return any((folder / name).is_file() for kind in _VOCABULARY for name in kind)
+
+
+def locate_adapter(name: str) -> Path:
+    """A checkpoint or an adapter's folder, which is downloaded if the name is a hub id."""
+    path = Path(name).expanduser()
+    if not path.exists() and not re.fullmatch(r"[\w.-]+/[\w.-]+(?<!\.ckpt)", name):
+        raise InputError(f"There is no checkpoint or adapter {name}.")
+    if not path.exists():
+        with blaming(f"There is no checkpoint or adapter {name}", InputError):
+            commit = _snapshot(name, None, "adapter_config.json").name
+        path = _download(name, ["adapter_config.json", "adapter_model.*", *_TOKENIZER_FILES, *RUN_FILES], commit)
+    return path.resolve()
+
+
+def _digests(folder: Path, rows: _Kinds, digest: Callable[[Path], str]) -> dict[str, str]:
+    files: list[Path] = []
+    for kinds in rows:
+        found = ([file for pattern in kind for file in sorted(folder.glob(pattern))] for kind in kinds)
+        files += next(filter(None, found), [])
+    return {file.name: digest(file) for file in files}
+
+
+def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with _hub_errors(name):
+        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
+
+
+def _snapshot(name: str, revision: str | None, file: str = "config.json") -> Path:
     """The folder in the hub's cache, which is named after its commit."""
     from huggingface_hub import hf_hub_download
 
     with _hub_errors(name):
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent
+        return Path(hf_hub_download(name, file, revision=revision)).parent
 
 
 @contextmanager

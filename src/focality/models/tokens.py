@@ -13,8 +13,8 @@ from itertools import takewhile
 from typing import Any, NamedTuple
 
 from focality.errors import InputError
-from focality.models.families import published
 from focality.models.framing import Framed, Framer
+from focality.models.published import published
 from focality.models.tree import common_length
 from focality.tasks.answers import Answer
 from focality.tasks.problem import Problem

@@ -23,7 +23,11 @@ def padded(rows: Sequence[Sequence[int]]) -> np.ndarray:
     return array
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def lengths(rows: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(rows != PAD, axis=1)
+
+
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many tokens both begin with."""
     unlike = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(unlike, min(len(first), len(second)))
@@ -74,6 +78,7 @@ class Pack:
     tokens: np.ndarray  # [nodes]
     depths: np.ndarray  # [nodes]
     keys: np.ndarray  # [blocks, keys]: the nodes that a block reads
+    key_depths: np.ndarray  # [blocks, keys]
     visible: np.ndarray  # [blocks, queries, keys]: which of them each of its nodes attends to
     paths: np.ndarray  # [rows, length]: the node of each token of the rows, as they were given
 
@@ -81,6 +86,12 @@ class Pack:
     def leaves(self) -> np.ndarray:
         """Each row's last node."""
         return self.paths.max(1)
+
+    @property
+    def query_depths(self) -> np.ndarray:
+        """[blocks, queries]. The last block is filled with its last node."""
+        blocks, queries, _ = self.visible.shape
+        return np.pad(self.depths, (0, blocks * queries - len(self.depths)), "edge").reshape(blocks, queries)
 
     @classmethod
     def of(cls, rows: np.ndarray, block: int = BLOCK) -> Self:
@@ -90,7 +101,7 @@ class Pack:
         row_of, depths = np.nonzero(is_new)  # for each node, the first row that has it, and where
         paths = _paths(rows, is_new)
         keys, visible = _attention(paths, row_of, depths, block)
-        return cls(rows[is_new], depths, keys, visible, paths[np.argsort(order)])
+        return cls(rows[is_new], depths, keys, depths[keys], visible, paths[np.argsort(order)])
 
     def after(self, nodes: int) -> Self:
         """Numbered on from the nodes that are in memory."""
@@ -99,17 +110,20 @@ class Pack:
     def behind(self, stem: int) -> Self:
         """With the first `stem` nodes in memory as every node's ancestors. `paths` leave them out."""
         blocks, queries, _ = self.visible.shape
-        keys = np.hstack([np.tile(np.arange(stem), (blocks, 1)), self.keys])
+        ahead = np.tile(np.arange(stem), (blocks, 1))
+        keys, key_depths = np.hstack([ahead, self.keys]), np.hstack([ahead, self.key_depths + stem])
         visible = np.concatenate([np.ones((blocks, queries, stem), bool), self.visible], 2)
-        return replace(self, depths=self.depths + stem, keys=keys, visible=visible)
+        return replace(self, depths=self.depths + stem, keys=keys, key_depths=key_depths, visible=visible)
 
     def rounded_up(self, nodes: int) -> Self:
         """With unread nodes and keys added, so that packs come in the few shapes that CUDA graphs need."""
         count = len(self.tokens) + -len(self.tokens) % nodes
         blocks, keys = (0, count // BLOCK - len(self.keys)), (0, -self.keys.shape[1] % BLOCK)
-        tokens, depths = (np.pad(values, (0, count - len(values))) for values in (self.tokens, self.depths))
-        visible = np.pad(np.pad(self.visible, ((0, 0), (0, 0), keys)), (blocks, (0, 0), (0, 0)), "edge")
-        return type(self)(tokens, depths, np.pad(self.keys, (blocks, keys)), visible, self.paths)
+        tokens, depths = (np.pad(values, (0, count - len(values)), "edge") for values in (self.tokens, self.depths))
+        own_keys, key_depths = (np.pad(values, (blocks, keys), "edge") for values in (self.keys, self.key_depths))
+        visible = np.pad(self.visible, ((0, 0), (0, 0), keys))
+        visible = np.concatenate([visible, np.tile(visible[-1, -1], (blocks[1], BLOCK, 1))])  # as the last node sees
+        return type(self)(tokens, depths, own_keys, key_depths, visible, self.paths)
 
     @classmethod
     def continuing(cls, paths: np.ndarray, tokens: np.ndarray, nodes: int, stem: int = 0) -> Self:
@@ -122,10 +136,13 @@ class Pack:
         distinct = [np.unique(block[block != PAD]) for block in blocks]
         keys = padded([own.tolist() for own in distinct])
         visible = np.zeros((len(blocks), size, keys.shape[1]), bool)
-        for block, own, sees in zip(blocks, distinct, visible, strict=True):
-            query, depth = np.nonzero(block != PAD)
-            sees[query, np.searchsorted(own, block[query, depth])] = True
-        return cls(tokens, depths, np.maximum(keys, 0), visible, paths).behind(stem)
+        key_depths = np.zeros(keys.shape, np.int64)
+        for block, own, sees, own_depths in zip(blocks, distinct, visible, key_depths, strict=True):
+            query, column = np.nonzero(block != PAD)  # a shorter path has a gap before its new nodes
+            key = np.searchsorted(own, block[query, column])
+            sees[query, key] = True
+            own_depths[key] = (block != PAD).cumsum(1)[query, column] - 1
+        return cls(tokens, depths, np.maximum(keys, 0), key_depths, visible, paths).behind(stem)
 
 
 def _paths(rows: np.ndarray, is_new: np.ndarray) -> np.ndarray:

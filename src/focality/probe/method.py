@@ -1,5 +1,6 @@
 """The choices that change the numbers. Results are only comparable under one method."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from focality.errors import InputError, require_choice
@@ -10,6 +11,11 @@ _OWN_TAPS = {"log_odds": "output", "answer_log_odds": "lens"}  # these read pred
 SCORES = (*FEATURE_SCORES, *_OWN_TAPS)
 EMBEDDING_MASKS = ("mean", "zero")
 ARITHMETICS = ("float32", "split", "float64")
+
+
+def chosen_tap(tap: str, available: Sequence[str] = TAPS) -> str:
+    """`auto` is the MLP's input, or the block's output for a model that lacks MLPs."""
+    return tap if tap != "auto" else "mlp_input" if "mlp_input" in available else "residual"
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class Method:
     @property
     def feature_tap(self) -> str:
         """The tap to use if its score is changed to one of features."""
-        return self.tap if self.reads_features else Method.tap
+        return self.tap if self.reads_features else "auto"
 
     def layers(self, blocks: int) -> int:
         """How many rows its scores have for a model of so many blocks."""

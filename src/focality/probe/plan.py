@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from focality.errors import InputError
+from focality.models.check import Work
 from focality.models.tokens import FIXED, Encoded
 from focality.models.tree import LONG_STEM, common_length
 from focality.probe.rows import Rows
@@ -115,6 +116,13 @@ class Plan:
             prompts = [self.encoded[index] for index in self.members[group]]
             self._latest = group, Rows(prompts, self._mask, self.groups[group].stem)
         return self._latest[1]
+
+    @property
+    def work(self) -> Work:
+        rows = [prompt.ids for prompt in self.encoded.values()]
+        return Work(
+            "The probe", rows, lambda: self.rows(0).tokens / (self.rows(0).nodes + self.groups[0].stem), self._mask
+        )
 
     @property
     def tokens(self) -> int:

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from focality.errors import InputError
-from focality.models.families import require_length
-from focality.models.packed import BLANK
+from focality.models.forward_pass import BLANK
+from focality.models.parts import Parts
 from focality.models.tokens import Cut, Encoded, Unprobeable, encode_probed, mask_token
 from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.probe.plan import Plan
@@ -36,8 +36,8 @@ def mask_id(tokenizer: Any, mask: str | int | None) -> int:
 class Planner:
     """The latest plan of each pass is kept for the next call."""
 
-    def __init__(self, config: Any, tokenizer: Any) -> None:
-        self._config, self._tokenizer = config, tokenizer
+    def __init__(self, parts: Parts, tokenizer: Any) -> None:
+        self._parts, self._tokenizer = parts, tokenizer
         self._latest: dict[Pass, Plan] = {}
 
     def __call__(self, problems: Sequence[Problem], methods: Sequence[Method]) -> Plan:
@@ -46,7 +46,9 @@ class Planner:
         unanswered = [problem.text for problem in problems if problem.answer is None]
         if unanswered and any(method.score == "answer_log_odds" for method in methods):
             raise InputError(f"The score answer_log_odds needs an answer, and {shorten(unanswered[0])} has none.")
-        columns = sum(method.layers(self._config.num_hidden_layers) for method in methods)
+        for method in methods:
+            self._parts.require_tap(method.tap)
+        columns = sum(method.layers(self._parts.layers) for method in methods)
         latest = self._latest.get(shared)
         if latest is None or (latest.problems, latest.columns) != (list(problems), columns):
             self._latest[shared] = self._make(list(problems), shared, columns)
@@ -58,7 +60,7 @@ class Planner:
         found = encode_probed(self._tokenizer, problems, shared.cut)
         encoded = {index: each for index, each in enumerate(found) if isinstance(each, Encoded)}
         left_out = {index: each.reason for index, each in enumerate(found) if isinstance(each, Unprobeable)}
-        require_length(self._config, max((len(prompt.ids) for prompt in encoded.values()), default=0))
+        self._parts.require_length(max((len(prompt.ids) for prompt in encoded.values()), default=0))
         if left_out and not encoded:
             others = f" None of the {len(problems) - 1:,} other prompts can be probed either." * (len(problems) > 1)
             raise InputError(left_out[0] + others)

@@ -11,13 +11,14 @@ from torch import Tensor, nn
 from focality.errors import InputError, require_choice
 from focality.games.interactions import Interactions
 from focality.journal import Journal
-from focality.models.families import first_layer_is_blind
+from focality.models.check import CheckedModel
+from focality.models.forward_pass import ForwardPass, Places
 from focality.models.hardware import require_memory
 from focality.models.kernels import full_precision
-from focality.models.packed import PackedModel, language_model
+from focality.models.parts import Parts
+from focality.models.route import Route
 from focality.models.tokens import require_offsets, text_of_token, texts_of
-from focality.models.tree import Pack
-from focality.probe.method import ARITHMETICS, Method
+from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.probe.plan import Plan
 from focality.probe.planner import Planner, mask_id, passes
 from focality.probe.rows import masked_rows
@@ -32,7 +33,8 @@ from focality.terminal import progress
 class Probe:
     """Call it with prompts to get one `Interactions` for each, in order. A prompt is text, a Prompt or a Problem.
 
-    The model may have any dtype, mode and adapter, and is not changed. `arithmetic` is "float32",
+    The model may have any dtype, mode, adapter and hooks, and is not changed. Each call first checks the prefix tree
+    against the model's own forward pass, and `route` has what it found. `arithmetic` is "float32",
     "float64" to measure rounding noise, or "split" for float32 results from a GPU's tensor cores.
     The processes of a `team` share the work; all must call with the same prompts.
     The `format` is any of `chat`, `reply`, `prefix`, `shots` and `digits`.
@@ -42,7 +44,7 @@ class Probe:
         self,
         model: nn.Module,
         tokenizer: Any,
-        tap: str = "mlp_input",
+        tap: str = "auto",
         score: str = "cosine",
         mask: str | int | None = None,
         *,
@@ -53,16 +55,19 @@ class Probe:
     ) -> None:
         require_choice("arithmetic", arithmetic, ARITHMETICS)
         require_offsets(tokenizer)
-        self.model, self.tokenizer, self.method = model, tokenizer, Method(tap, score, mask, answer_token)
+        parts = Parts.of(model)
+        self.model, self.tokenizer = model, tokenizer
+        self.method = Method(chosen_tap(tap, parts.taps), score, mask, answer_token)
+        parts.require_tap(self.method.tap)
+        self.route: Route | None = None
         self.format, self.arithmetic, self.team = Format(**format), arithmetic, team or Team()
-        self._config = language_model(model).config
-        self._planner, self._mask_id = Planner(self._config, tokenizer), mask_id(tokenizer, mask)
+        self._planner, self._mask_id = Planner(parts, tokenizer), mask_id(tokenizer, mask)
         self._token_text = cache(lambda token: None if token < 0 else text_of_token(tokenizer, token))
 
     @property
     def first_layer_is_blind(self) -> bool:
         """Whether layer 1 is read before any attention, which makes its focality meaningless."""
-        return first_layer_is_blind(self._config, self.method.tap)
+        return CheckedModel(self.model).first_layer_is_blind(self.method.tap)
 
     def plan(self, prompts: Prompts) -> Plan:
         """The work for these prompts, whose `nodes` is its size."""
@@ -79,6 +84,8 @@ class Probe:
         if any(method.mask != self.method.mask for method in methods):
             raise InputError("Methods that share a forward pass must have the probe's mask.")
         problems = self._problems(prompts)
+        if not problems:
+            return [[] for _ in methods]
         plans = [(sharing, self._whole_plan(problems, sharing)) for sharing in passes(methods, problems).values()]
         require_memory(
             sum(8 * plan.columns * group.cells for _, plan in plans for group in plan.groups),
@@ -86,11 +93,12 @@ class Probe:
             "Pass fewer at a time, or use analyze.py, which keeps only their focality.",
         )
         games: dict[tuple[Method, int], Interactions] = {}
-        packed = self.packed()
+        checked = CheckedModel(self.model)
         with progress(label, sum(sum(plan.unshared_nodes) for _, plan in plans)) as advance:
             for sharing, plan in plans:
+                forward = self.forward_pass(checked, plan)
                 for group, members in enumerate(plan.members):
-                    found = self.games(packed, plan, group, sharing, Journal(), advance)
+                    found = self.games(forward, plan, group, sharing, Journal(), advance)
                     for index, by_method in zip(members, found, strict=True):
                         games |= {(method, index): game for method, game in zip(sharing, by_method, strict=True)}
         return [[games[method, index] for index in range(len(problems))] for method in methods]
@@ -107,7 +115,7 @@ class Probe:
 
     def games(
         self,
-        packed: PackedModel,
+        forward: ForwardPass,
         plan: Plan,
         group: int,
         methods: Sequence[Method],
@@ -116,12 +124,12 @@ class Probe:
     ) -> Iterator[list[Interactions]]:
         """For each prompt of one group, its game under each method. The journal's pieces are named `group N/`."""
         size, members = plan.unshared_nodes[group], plan.members[group]
-        with full_precision(packed.device):
-            scoring = ScoringPass(packed, plan.rows(group), methods)
+        with full_precision(forward.device):
+            scoring = ScoringPass(forward, plan.rows(group), methods)
             by_prompt = scoring.run(self.team, journal, f"group {group}", lambda share: advance(share * size))
             for m, method in enumerate(methods):
-                if method.tap == "lens" and packed.dtype != torch.float64:
-                    self._mend_noisy_layers([games[m] for games in by_prompt], plan, group, method, journal)
+                if method.tap == "lens" and forward.dtype != torch.float64:
+                    self._mend_noisy_layers(forward, [games[m] for games in by_prompt], plan, group, method, journal)
         sequences = texts_of(self.tokenizer, [plan.encoded[index].ids for index in members])
         explained = np.stack([scoring.explained(method) for method in methods], 1).tolist()  # [prompts, methods, 2]
         for index, by_method, sequence, tokens in zip(members, by_prompt, sequences, explained, strict=True):
@@ -134,24 +142,33 @@ class Probe:
             ]
 
     def _mend_noisy_layers(
-        self, games: Sequence[np.ndarray], plan: Plan, group: int, method: Method, journal: Journal
+        self,
+        forward: ForwardPass,
+        games: Sequence[np.ndarray],
+        plan: Plan,
+        group: int,
+        method: Method,
+        journal: Journal,
     ) -> None:
         """In the first layers the lens may barely move, so that rounding swamps it. Those are run again in float64."""
         if depth := max(map(noisy_lens_layers, games)):
-            packed = self.packed("float64")
-            packed.stop_after(depth)
-            scoring = ScoringPass(packed, plan.rows(group), [method])
+            precise = forward.in_float64()
+            precise.layers = depth
+            scoring = ScoringPass(precise, plan.rows(group), [method])
             exact = scoring.run(self.team, journal, f"group {group}/float64", lambda _: None)
             for scores, [first_layers] in zip(games, exact, strict=True):
                 scores[:depth] = first_layers
 
-    def by_position(self, prompt: str | Prompt | Problem, subsets: Sequence[int]) -> tuple[list[str], np.ndarray]:
+    def by_position(
+        self, prompt: str | Prompt | Problem, subsets: Sequence[int], forward: ForwardPass | None = None
+    ) -> tuple[list[str], np.ndarray]:
         """The prompt's tokens, and v read at each of them, not just the last: [subsets, layers, tokens]."""
         if not self.method.reads_features:
             raise InputError("Scores by position need the score `cosine` or `projection`.")
-        encoded = self.plan([prompt]).encoded[0]
+        plan = self.plan([prompt])
+        forward, encoded = forward or self.forward_pass(CheckedModel(self.model), plan), plan.encoded[0]
         ids, kept = encoded.ids, np.array([0, encoded.subsets - 1, *subsets])
-        pack, packed = Pack.of(masked_rows(np.array(ids), encoded.owners, self._mask_id, kept)), self.packed()
+        rows = masked_rows(np.array(ids), encoded.owners, self._mask_id, kept)
         layers = []
 
         def take(_tap: str, _layer: int, features: Tensor) -> None:
@@ -160,18 +177,17 @@ class Probe:
             pairs = (full, masked), (full, full), (masked, masked), (empty, empty)
             layers.append(feature_score(self.method.score, *((a * b).sum(-1) for a, b in pairs)))
 
-        with full_precision(packed.device):
-            packed.read(pack, pack.paths.ravel(), [self.method.tap], take)
+        with full_precision(forward.device):
+            forward.read(rows, [self.method.tap], take, places=Places(*np.indices(rows.shape).reshape(2, -1)))
         return [text_of_token(self.tokenizer, token) for token in ids], torch.stack(layers, 1).cpu().numpy()
 
-    def packed(self, arithmetic: str | None = None) -> PackedModel:
-        """The model as it is now, ready for this probe's arithmetic and mask."""
-        packed = PackedModel(self.model, arithmetic or self.arithmetic)
+    def forward_pass(self, model: CheckedModel, plan: Plan) -> ForwardPass:
+        """Checked on this plan's rows, and ready for this probe's arithmetic and mask."""
+        self.route = model.check(plan.work)
+        forward = model.forward_pass(self.arithmetic)
         if self.method.mask == "zero":
-            packed.blank = torch.zeros((), device=packed.device)
-        elif self.method.mask == "mean":  # the embedding matrix may have rows that no token uses
-            tokens = torch.arange(len(self.tokenizer), device=packed.device)
-            with full_precision(packed.device):
-                sums = [packed.embeddings(part).sum(0, dtype=torch.float64) for part in tokens.split(1024)]
-            packed.blank = torch.stack(sums).sum(0) / len(tokens)
-        return packed
+            forward.blank = torch.zeros((), device=forward.device)
+        elif self.method.mask == "mean":
+            with full_precision(forward.device):
+                forward.blank = forward.mean_embedding(len(self.tokenizer))
+        return forward

@@ -81,6 +81,11 @@ class Rows:
     def nodes(self) -> int:
         return int(self._nodes.sum())
 
+    @property
+    def tokens(self) -> int:
+        """The cost of running each distinct row by itself."""
+        return int(tree.lengths(self._rows).sum()) + len(self._rows) * len(self.stem)
+
     def nodes_in(self, rows: slice) -> int:
         return int(self._nodes[rows].sum())
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from focality.games.transforms import mobius
-from focality.models.packed import PackedModel
+from focality.models.forward_pass import ForwardPass
 from focality.probe.rows import Part, Rows
 
 VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
@@ -34,11 +34,11 @@ class FeatureScorer:
     matrix product of the rows with the anchors; float64 has digits to spare for the subtraction.
     """
 
-    def __init__(self, packed: PackedModel, rows: Rows, part: Part) -> None:
+    def __init__(self, forward: ForwardPass, rows: Rows, part: Part) -> None:
         prompts, prompt = np.unique(part.prompt, return_inverse=True)
         empties, empty = np.unique(rows.empty[prompts], return_inverse=True)
         self._full, self._empties, self._empty, self._prompt, self._row = map(
-            packed.tensor, (rows.full[prompts], empties, empty, prompt, part.row)
+            forward.tensor, (rows.full[prompts], empties, empty, prompt, part.row)
         )
 
     def __call__(self, names: list[str], features: Tensor, anchors: Tensor) -> list[Tensor]:
@@ -57,13 +57,13 @@ def _squared(vectors: Tensor) -> Tensor:
     return torch.linalg.vector_norm(vectors, dim=-1).square()
 
 
-def log_odds(packed: PackedModel, hidden: Tensor, row: np.ndarray, tokens: Tensor) -> Tensor:
+def log_odds(forward: ForwardPass, hidden: Tensor, row: np.ndarray, tokens: Tensor) -> Tensor:
     """log(p / (1 - p)) of `tokens[cell]` after `hidden[row[cell]]`. `row` is in rising order."""
     results = []
     for start in range(0, len(hidden), 256):  # logits are wide
         cells = slice(*np.searchsorted(row, [start, start + 256]))
-        rows, token = packed.tensor(row[cells] - start), tokens[cells]
-        logits = packed.logits(hidden[start : start + 256])
+        rows, token = forward.tensor(row[cells] - start), tokens[cells]
+        logits = forward.logits(hidden[start : start + 256])
         chosen, (top, best) = logits[rows, token].double(), logits.max(1)
         # 1 - p is summed, not subtracted, for the one token whose p may round to 1.
         second = logits.scatter_(1, best[:, None], -torch.inf).amax(1, keepdim=True)
@@ -74,25 +74,25 @@ def log_odds(packed: PackedModel, hidden: Tensor, row: np.ndarray, tokens: Tenso
     return torch.cat(results)
 
 
-def answer_log_odds(packed: PackedModel, block_outputs: Tensor, rows: Rows, part: Part) -> Tensor:
+def answer_log_odds(forward: ForwardPass, hidden: Tensor, rows: Rows, part: Part) -> Tensor:
     """[layers, rows, width] to [cells, layers]: the log-odds of each cell's target, or its logit less the contrast's.
 
     All layers go through the head together, since a pack has too few rows to pay for reading its matrix.
     """
-    hidden, targets, contrasts = packed.finished(block_outputs), rows.targets[part.prompt], rows.contrasts[part.prompt]
+    targets, contrasts = rows.targets[part.prompt], rows.contrasts[part.prompt]
     layers = len(hidden)
     scores = hidden.new_empty(layers, len(part.cells), dtype=torch.float64)
     if (alone := contrasts < 0).any():
         needed, row = np.unique(part.row[alone], return_inverse=True)
-        stacked = hidden[:, packed.tensor(needed)].flatten(0, 1)
+        stacked = hidden[:, forward.tensor(needed)].flatten(0, 1)
         stacked_row = (np.arange(layers)[:, None] * len(needed) + row).ravel()
-        found = log_odds(packed, stacked, stacked_row, packed.tensor(np.tile(targets[alone], layers)))
-        scores[:, packed.tensor(alone)] = found.view(layers, -1)
+        found = log_odds(forward, stacked, stacked_row, forward.tensor(np.tile(targets[alone], layers)))
+        scores[:, forward.tensor(alone)] = found.view(layers, -1)
     if (paired := ~alone).any():
         tokens, column = np.unique([targets[paired], contrasts[paired]], return_inverse=True)
-        logits = packed.some_logits(hidden.flatten(0, 1), packed.tensor(tokens)).unflatten(0, (layers, -1))
-        pairs = logits[:, packed.tensor(part.row[paired]), packed.tensor(column.reshape(2, -1))].double()
-        scores[:, packed.tensor(paired)] = pairs[:, 0] - pairs[:, 1]
+        logits = forward.some_logits(hidden.flatten(0, 1), forward.tensor(tokens)).unflatten(0, (layers, -1))
+        pairs = logits[:, forward.tensor(part.row[paired]), forward.tensor(column.reshape(2, -1))].double()
+        scores[:, forward.tensor(paired)] = pairs[:, 0] - pairs[:, 1]
     return scores.T
 
 

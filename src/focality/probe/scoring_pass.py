@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from focality.journal import Arrays, Journal
-from focality.models.packed import PackedModel
+from focality.models.forward_pass import ForwardPass
 from focality.probe.method import Method
 from focality.probe.rows import Part, Rows
 from focality.probe.scores import FeatureScorer, answer_log_odds, log_odds
@@ -17,12 +17,12 @@ from focality.team import Team
 class ScoringPass:
     """It holds the anchors' features, and scores the other rows against them."""
 
-    def __init__(self, packed: PackedModel, rows: Rows, methods: Sequence[Method]) -> None:
-        self._packed, self._rows, self._methods = packed, rows, methods
+    def __init__(self, forward: ForwardPass, rows: Rows, methods: Sequence[Method]) -> None:
+        self._forward, self._rows, self._methods = forward, rows, methods
         self._taps = {method.tap for method in methods}
         self._anchors: dict[tuple[str, int], Tensor] = {}  # (tap, layer): [anchors, width]
-        self._predicted = torch.zeros(rows.anchor_count, dtype=torch.long, device=packed.device)
-        self._columns = np.cumsum([0, *(method.layers(len(packed.blocks)) for method in methods)])
+        self._predicted = torch.zeros(rows.anchor_count, dtype=torch.long, device=forward.device)
+        self._columns = np.cumsum([0, *(method.layers(forward.layers) for method in methods)])
 
     def run(self, team: Team, journal: Journal, name: str, advance: Callable[[float], None]) -> list[list[np.ndarray]]:
         """For each prompt and each method, the scores [layers, 2**n]. `advance` gets the share of each piece of work.
@@ -30,7 +30,7 @@ class ScoringPass:
         Every process runs the anchors, and the other packs are dealt out. The journal keeps them under `name`.
         """
         rows = self._rows
-        anchors, others = rows.packs(self._packed.pack_size)
+        anchors, others = rows.packs(self._forward.pack_size)
         scores = np.empty((rows.starts[-1], self._columns[-1]))  # [cells, each method's layers]
 
         for pack, features in Team().map(self._features, _named(f"{name}/anchors", anchors), journal):
@@ -60,18 +60,18 @@ class ScoringPass:
         def take(tap: str, layer: int, features: Tensor) -> None:
             found[f"{tap} {layer}"] = features
 
-        self._packed.read_last(self._rows.stem, self._rows.part(pack).rows, self._taps, take)
+        self._forward.read(self._rows.part(pack).rows, self._taps, take, self._rows.stem)
         return {site: features.cpu().numpy() for site, features in found.items()}
 
     def _keep_anchors(self, pack: slice, found: Arrays) -> None:
         for site, array in found.items():
             tap, layer = site.split()
-            features = self._packed.tensor(array)
+            features = self._forward.tensor(array)
             if (tap, int(layer)) not in self._anchors:
                 self._anchors[tap, int(layer)] = features.new_empty(self._rows.anchor_count, features.shape[1])
             self._anchors[tap, int(layer)][pack] = features
             if tap == "output":
-                self._predicted[pack] = self._packed.predictions(features)
+                self._predicted[pack] = self._forward.predictions(features)
 
     def _score_anchors(self, pack: slice) -> np.ndarray:
         """From the stored features: a second pass could round differently, and ∅ must match itself."""
@@ -83,27 +83,27 @@ class ScoringPass:
     def _score(self, pack: slice) -> Arrays:
         part = self._rows.part(pack)
         take, scores = self._scorer(part)
-        self._packed.read_last(self._rows.stem, part.rows, self._taps, take)
+        self._forward.read(part.rows, self._taps, take, self._rows.stem)
         return {"scores": scores.cpu().numpy()}
 
     def _scorer(self, part: Part) -> tuple[Callable[[str, int, Tensor], None], Tensor]:
         """A function that takes features, and the [cells, columns] scores that it fills."""
-        packed, scorer = self._packed, FeatureScorer(self._packed, self._rows, part)
-        scores = torch.empty(len(part.cells), self._columns[-1], dtype=torch.float64, device=packed.device)
+        forward, scorer = self._forward, FeatureScorer(self._forward, self._rows, part)
+        scores = torch.empty(len(part.cells), self._columns[-1], dtype=torch.float64, device=forward.device)
         block_outputs: list[Tensor] = []
 
         def take(tap: str, layer: int, features: Tensor) -> None:
             readers = [i for i, method in enumerate(self._methods) if method.tap == tap]
             if tap == "lens":
                 block_outputs.append(features)
-                if len(block_outputs) == len(packed.blocks):
+                if len(block_outputs) == forward.layers:
                     [i] = readers
-                    by_layer = answer_log_odds(packed, torch.stack(block_outputs), self._rows, part)
+                    by_layer = answer_log_odds(forward, torch.stack(block_outputs), self._rows, part)
                     scores[:, self._columns[i] : self._columns[i + 1]] = by_layer
                 return
             if tap == "output":
-                tokens = self._predicted[packed.tensor(self._rows.full[part.prompt])]
-                values = [log_odds(packed, features, part.row, tokens)] * len(readers)
+                tokens = self._predicted[forward.tensor(self._rows.full[part.prompt])]
+                values = [log_odds(forward, features, part.row, tokens)] * len(readers)
             else:
                 values = scorer([self._methods[i].score for i in readers], features, self._anchors[tap, layer])
             for i, value in zip(readers, values, strict=True):

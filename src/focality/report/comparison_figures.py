@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from focality.models.families import published
+from focality.models.published import published
 from focality.report.charts import Panel, bars, lines
 from focality.report.figure import Figure, type_colours
 from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol

@@ -43,7 +43,7 @@ class Report(Comparison):
     """What a report shows. `sections` gives its figures, also for a notebook."""
 
     studies: Sequence[PromptStudy] = ()
-    checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "sensitivity" and "noise", if made
+    checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "routes", "sensitivity" and "noise", if made
 
     @cached_property
     def findings(self) -> pd.DataFrame:

@@ -48,6 +48,7 @@ class About(Checked):
     format: int = FORMAT  # of the file that it was read from
     model: str
     revision: str | None
+    tokenizer: str | None = None  # its folder, if it is not the model's own
     model_files: dict[str, str] | None = None  # the SHA-256 of the weights, configuration and tokenizer, by file
     start_adapter: str | None = None  # the fingerprint of the adapter that `lora.start_from` named
     method: Method
@@ -75,7 +76,9 @@ class About(Checked):
 
     @property
     def _recipe(self) -> tuple[object, ...]:
-        settings = {key: value for key, value in flatten(self.settings).items() if not is_under(key, ("seed", *FREE))}
+        """A setting that is left empty is as good as one that an earlier release did not have."""
+        given = {key: value for key, value in flatten(self.settings).items() if value is not None}
+        settings = {key: value for key, value in given.items() if not is_under(key, ("seed", *FREE))}
         return settings, self.method, self.prompt_format, self.selections
 
     @property

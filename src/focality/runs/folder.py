@@ -1,9 +1,10 @@
 """The run folder: where each of its files is, and who may write there. docs/outputs.md describes its format."""
 
+import json
 import secrets
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from focality.errors import InputError, blaming
 from focality.files import SCRATCH_PREFIX, whole
+from focality.models.route import Route
 from focality.runs.about import About, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
@@ -23,6 +25,7 @@ class RunFolder:
         self.path = Path(path).expanduser()
         self.about_file = self.path / "run.json"
         self.samples_file = self.path / "samples.parquet"
+        self.routes_file = self.path / "routes.json"
         self.report = self.path / "report.html"
         self.unfinished = self.path / "unfinished"  # the cache of the measurements in progress
         self._measurements = self.path / "measurements"
@@ -59,6 +62,17 @@ class RunFolder:
 
     def samples(self) -> pd.DataFrame:
         return read_table(self.samples_file)
+
+    def routes(self) -> dict[str, Route]:
+        """For training and for each measurement, what the check of the model found. No result rests on this file."""
+        with suppress(OSError, ValueError, TypeError, AttributeError):
+            return {work: Route(**fields) for work, fields in json.loads(self.routes_file.read_bytes()).items()}
+        return {}
+
+    def note_route(self, work: str, route: Route) -> None:
+        routes = self.routes() | {work: route}
+        with whole(self.routes_file) as scratch:
+            scratch.write_text(json.dumps({work: route._asdict() for work, route in routes.items()}, indent=1))
 
     def measured_steps(self) -> list[int]:
         return _numbers(self._measurements, "step_", "")
@@ -123,7 +137,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with resume={self.path}, or set another output_dir."
             )
-        taken = [self._measurements, self._checkpoints, self._adapters, self.unfinished, self.report]
+        taken = [self._measurements, self._checkpoints, self._adapters, self.unfinished, self.report, self.routes_file]
         if not self._holds(samples):
             taken.append(self.samples_file)
         for path in filter(Path.exists, taken):

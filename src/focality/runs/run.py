@@ -1,11 +1,12 @@
 """A run's tables, all in memory: what `focality.load_run` gives."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import pandas as pd
 
+from focality.models.route import Route
 from focality.runs.about import About
 from focality.runs.folder import RunFolder
 from focality.runs.history import gap_notice
@@ -19,6 +20,7 @@ class Run(Tables):
     about: About
     name: str
     gaps: tuple[Moment, ...] = ()  # the measurements that are missing or damaged
+    routes: dict[str, Route] = field(default_factory=dict)  # of training and each measured step
 
     def __repr__(self) -> str:
         return f"Run({self.name!r}, model={self.about.model!r}, epochs={self.accuracy['epoch'].max()})"
@@ -32,4 +34,11 @@ def load_run(path: str | Path) -> Run:
     if gaps := tuple(moment for moment, tables in measured.items() if tables is None):
         warnings.warn(gap_notice(history.name, gaps), stacklevel=2)
     tables = Tables.concat([tables for tables in measured.values() if tables])
-    return Run(**vars(tables), samples=history.samples, about=history.about, name=history.name, gaps=gaps)
+    return Run(
+        **vars(tables),
+        samples=history.samples,
+        about=history.about,
+        name=history.name,
+        routes=RunFolder(path).routes(),
+        gaps=gaps,
+    )

@@ -39,7 +39,7 @@ def announce_run(
         console.print(f"Note     {notice}")
 
     ahead = [moment for moment in schedule.moments(probe.every_n_steps) if moment.epoch > done]
-    each = cost.seconds(source.skeleton, accelerator, settings.devices, settings.num_nodes)
+    each = cost.seconds(source.parts, accelerator, settings.devices, settings.num_nodes)
     measuring = each * (len(ahead) + len(recovery.unmeasured))
     if accelerator != "cpu":  # on a GPU, small training steps are not bound by arithmetic, so they cannot be estimated
         console.print(f"Time     about {duration(measuring)} for the measurements, besides training")
@@ -47,7 +47,7 @@ def announce_run(
     tokens_by_stage = [sum(len(p) + len(a) for p, a in examples) for examples in curriculum.examples]
     tokens = sum(tokens_by_stage[schedule.stage_index(epoch)] for epoch in range(done + 1, schedule.epochs + 1))
     # A training token goes forward and back, in smaller matrices.
-    seconds = measuring + forward_seconds(2 * tokens / settings.num_nodes, source.skeleton, accelerator)
+    seconds = measuring + forward_seconds(2 * tokens / settings.num_nodes, source.parts, accelerator)
     console.print(f"Time     about {duration(seconds)}")
     if seconds > VERY_LONG:
         console.print("This will take very long without a GPU. For a run of minutes, add experiment=quick.")

@@ -9,8 +9,10 @@ import numpy as np
 import torch
 
 from focality.errors import InputError
+from focality.models.check import Work
+from focality.models.forward_pass import Places
 from focality.models.tokens import Example, encode_examples
-from focality.models.tree import Pack, padded
+from focality.models.tree import PAD, new_nodes, padded
 from focality.runs.schedule import Schedule, StageSize
 from focality.tasks.answers import Answer
 from focality.tasks.problem import Format, FormatOptions, Problem, as_problems
@@ -38,8 +40,8 @@ class Stage:
 class Batch:
     """One process's part of a step's samples, and that step's place in the schedule."""
 
-    pack: Pack
-    nodes: np.ndarray  # [targets]: the nodes that predict an answer or end token
+    rows: np.ndarray
+    places: Places  # [targets]: the tokens that predict an answer or end token
     labels: np.ndarray  # [targets]
     weight: float  # makes the sum of its token losses, averaged over all parts, the global batch's mean
     samples: int  # in the global batch
@@ -51,10 +53,10 @@ class Batch:
         mine = sorted(examples)[len(examples) * part // parts : len(examples) * (part + 1) // parts]
         weight = parts / sum(len(example.answer) for example in examples) if mine else 0.0
         mine = mine or [examples[0]]
-        pack = Pack.of(padded([prompt + answer[:-1] for prompt, answer in mine]))
-        nodes = [path[len(p) - 1 : len(p) - 1 + len(a)] for path, (p, a) in zip(pack.paths, mine, strict=True)]
+        rows = padded([prompt + answer[:-1] for prompt, answer in mine])
+        places = [(row, len(p) - 1 + i) for row, (p, a) in enumerate(mine) for i in range(len(a))]
         labels = np.concatenate([example.answer for example in mine])
-        return cls(pack, np.concatenate(nodes), labels, weight, len(examples), progress)
+        return cls(rows, Places(*np.array(places).T), labels, weight, len(examples), progress)
 
 
 class Curriculum(lightning.LightningDataModule):
@@ -70,6 +72,14 @@ class Curriculum(lightning.LightningDataModule):
         self.stages, self.seed = stages, seed
         self.examples = [encode_examples(tokenizer, stage.problems(Format(**format))) for stage in stages]
         self.schedule = Schedule([StageSize(s.name, s.epochs, len(s.prompts), s.batch_size) for s in stages])
+
+    @property
+    def work(self) -> Work:
+        def saving() -> float:
+            rows = Batch.of(self.shuffled(1)[: self.stages[0].batch_size]).rows
+            return np.count_nonzero(rows != PAD) / np.count_nonzero(new_nodes(rows))
+
+        return Work("Training", [prompt + answer[:-1] for stage in self.examples for prompt, answer in stage], saving)
 
     def shuffled(self, epoch: int) -> list[Example]:
         examples = self.examples[self.schedule.stage_index(epoch)]

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from focality.errors import InputError, blaming
+from focality.models.location import locate_adapter
 from focality.runs.dotted_keys import FREE, flatten, is_under
 from focality.runs.folder import RunFolder
 from focality.terminal import is_first_process
@@ -49,7 +50,9 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
 
     from focality.training.resumed_run import fit_resumed
 
-    fit_resumed(Settings.model_validate(fields), folder, about, _moved_base(asked, stored))
+    fit_resumed(
+        Settings.model_validate(fields), folder, about, _moved_base(asked, stored), asked.get("model.tokenizer")
+    )
 
 
 def _moved_base(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> ModelSettings | None:
@@ -62,7 +65,7 @@ def _moved_base(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> ModelSet
 
 
 def _differs(key: str, value: Any, stored: Mapping[str, Any]) -> bool:
-    """Two settings are stored as they were resolved."""
+    """Some settings are stored as they were resolved."""
     if key == "lora.start_from" and value:
-        value = str(Path(value).expanduser().resolve())
-    return value != stored.get(key) and (key, value) != ("trainer.precision", "auto")
+        return str(Path(value).expanduser().resolve()) != stored[key] and str(locate_adapter(value)) != stored[key]
+    return value != stored.get(key) and not (value == "auto" and key in ("trainer.precision", "probe.tap"))

@@ -7,10 +7,11 @@ from typing import Any
 import lightning
 import pandas as pd
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 
 from focality.measure.model_facts import ModelFacts
 from focality.models.adapters import Adapter, with_lora
-from focality.models.families import require_length
+from focality.models.check import CheckedModel
 from focality.models.loading import ModelSource
 from focality.runs.about import About
 from focality.runs.checkpoint import Checkpoint
@@ -33,7 +34,7 @@ from focality.training.samples import as_trained
 from focality.training.settings import Settings
 from focality.training.trainer import make_loggers, make_trainer
 
-MODEL_OPTION = "model.name=FOLDER"
+MODEL_OPTION = "model.name=FOLDER or model.tokenizer=FOLDER"
 
 
 @dataclass
@@ -52,7 +53,7 @@ class Fit:
     def __post_init__(self) -> None:
         self._curriculum = self._make_curriculum()
         self._probe = self._make_probe(self._curriculum.schedule)
-        cost = self._probe.prepare(self.source.config)
+        cost = self._probe.prepare(self.source.parts)
         if is_first_process():
             announce_run(
                 self.settings.trainer,
@@ -78,9 +79,9 @@ class Fit:
         settings, folder, source = self.settings, self.folder, self.source
         model = self._load_model()  # it downloads a hub's model, so only now are all its files there
         files = self.about.model_files or self.facts.files(source.location)
-        self.about = self.about.model_copy(
-            update={"model": source.name, "revision": source.revision, "model_files": files}
-        )
+        where = {"model": source.name, "revision": source.revision, "tokenizer": source.location.tokenizer}
+        blind = CheckedModel(model).first_layer_is_blind(self.about.method.tap)
+        self.about = self.about.model_copy(update=where | {"model_files": files, "first_layer_is_blind": blind})
         module = LoraModule(
             model,
             **settings.optimizer.model_dump(),
@@ -110,11 +111,16 @@ class Fit:
             StopOnDivergence(),
             StepLog(self._curriculum.schedule),
             Progress(),
+            LambdaCallback(on_train_start=self._note_route),
             Checkpointer(self.folder, self.about, self.samples, self.recovery),
             GapFiller(self.folder, self._probe, self.recovery.unmeasured),
             self._probe,
             ReportWriter(self.folder, self.about),
         ]
+
+    def _note_route(self, trainer: lightning.Trainer, module: LoraModule) -> None:
+        if trainer.is_global_zero:
+            self.folder.note_route("training", module.route)
 
     def _prepare_folder(self) -> None:
         if aside := self.recovery.apply(self.folder, self.about, self.samples):
@@ -131,7 +137,7 @@ class Fit:
             answers = [problem.answer for problem in problems if problem.answer is not None]
             stages.append(Stage(stage.name, problems, answers, stage.epochs, stage.batch_size))
         curriculum = Curriculum(stages, self.source.tokenizer, self.settings.seed)
-        require_length(self.source.config, max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
+        self.source.parts.require_length(max(len(p) + len(a) for stage in curriculum.examples for p, a in stage))
         return curriculum
 
     def _make_probe(self, schedule: Schedule) -> InteractionProbe:

@@ -1,4 +1,4 @@
-"""The LightningModule: a model with LoRA, trained on the answers of packed batches."""
+"""The LightningModule: a model with LoRA, trained on the answers of its batches."""
 
 from collections import deque
 from typing import Any
@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from focality.models.packed import PackedModel
+from focality.models.check import CheckedModel
+from focality.models.route import Route
+from focality.models.tree_pass import TreePass
 from focality.training.curriculum import Batch
 from focality.training.log_keys import LOSS
 
@@ -36,11 +38,13 @@ class LoraModule(lightning.LightningModule):
         self._recompute, self._compile = activation_checkpointing, compile
 
     def on_fit_start(self) -> None:
-        self._packed = PackedModel(self.model, training=True)
+        checked = CheckedModel(self.model)
+        self.route: Route = checked.check(self.trainer.datamodule.work)  # type: ignore[attr-defined]
+        self._forward = checked.forward_pass(training=True)
         if self._recompute:
-            self._packed.recompute_activations()
-        if self._compile:
-            self._packed.compile()
+            self._forward.recompute_activations()
+        if self._compile and isinstance(self._forward, TreePass):
+            self._forward.compile()
         self._losses: deque[Tensor] = deque(maxlen=LOSS_WINDOW * self.trainer.accumulate_grad_batches)
 
     def on_train_epoch_start(self) -> None:
@@ -52,9 +56,9 @@ class LoraModule(lightning.LightningModule):
             optimizer.state.clear()
         for group in optimizer.param_groups:
             group["lr"] = self.learning_rate * (1 - batch.progress)
-        packed = self._packed
-        logits = packed.logits(packed.hidden(batch.pack, batch.nodes))
-        loss = functional.cross_entropy(logits.float(), packed.tensor(batch.labels), reduction="sum") * batch.weight
+        forward = self._forward
+        logits = forward.logits(forward.hidden(batch.rows, batch.places))
+        loss = functional.cross_entropy(logits.float(), forward.tensor(batch.labels), reduction="sum") * batch.weight
         self._losses.append(loss.detach())
         self.log(LOSS, torch.stack(list(self._losses)).mean(), sync_dist=True, batch_size=batch.samples)
         return loss

@@ -2,18 +2,18 @@
 
 import secrets
 from contextlib import nullcontext
-from pathlib import Path
 
 import pandas as pd
 
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.measure.description import describe_model
-from focality.measure.model_facts import ModelFacts
+from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.measure.provenance import Provenance, run_around
 from focality.models.adapters import require_targets
 from focality.models.loading import ModelSource
-from focality.models.location import ModelLocation
+from focality.models.location import ModelLocation, locate_adapter
+from focality.probe.method import chosen_tap
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.runs.recovery import Recovery
@@ -26,11 +26,13 @@ from focality.training.trainer import pick_precision
 
 
 def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame) -> None:
-    source = ModelSource(ModelLocation.find(settings.model.name, settings.model.revision))
-    require_targets(source.skeleton, settings.lora.targets or [])
-    settings = _resolved(settings, source)
     facts = ModelFacts(Cache())
-    start = _read_start_from(settings.lora, source, facts)
+    saved = facts.adapter(locate_adapter(settings.lora.start_from)) if settings.lora.start_from else None
+    base = ModelLocation.find(settings.model.name, settings.model.revision)
+    source = ModelSource(base.with_tokenizer(settings.model.tokenizer or (saved.tokenizer if saved else None)))
+    require_targets(source.skeleton, settings.lora.targets or [])
+    settings = _resolved(settings, source, saved)
+    start = _read_start_from(saved, settings.lora, source, facts) if saved else None
     about = describe_model(
         source,
         settings.probe.method,
@@ -50,12 +52,9 @@ def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, 
         fit.run()
 
 
-def _read_start_from(lora: LoraSettings, source: ModelSource, facts: ModelFacts) -> Checkpoint | None:
+def _read_start_from(saved: SavedAdapter, lora: LoraSettings, source: ModelSource, facts: ModelFacts) -> Checkpoint:
     """The adapter must be for this base model. The settings are the run's record, so they must be true of it too."""
-    if not lora.start_from:
-        return None
-    start = Checkpoint.read(Path(lora.start_from))
-    run = run_around(facts.adapter(Path(lora.start_from)))
+    start, run = Checkpoint.read(saved.path), run_around(saved)
     if start.about:
         Provenance(facts, "cpu", MODEL_OPTION).require_base(start.about, source.location, run)
     if not (start.about and (start.about.model_files or run)):  # only the name is left to go by
@@ -70,10 +69,10 @@ def _read_start_from(lora: LoraSettings, source: ModelSource, facts: ModelFacts)
     return start
 
 
-def _resolved(settings: Settings, source: ModelSource) -> Settings:
-    """As they are stored: with the precision that `auto` comes to, and with an absolute `lora.start_from`."""
+def _resolved(settings: Settings, source: ModelSource, start: SavedAdapter | None) -> Settings:
+    """As they are stored: with what `auto` comes to, and with an absolute `lora.start_from`."""
     fields = settings.model_dump()
     fields["trainer"]["precision"] = pick_precision(settings.trainer, source.config)
-    if settings.lora.start_from:
-        fields["lora"]["start_from"] = str(Path(settings.lora.start_from).expanduser().resolve())
+    fields["probe"]["tap"] = chosen_tap(settings.probe.tap, source.parts.taps)
+    fields["lora"]["start_from"] = str(start.path) if start else None
     return Settings.model_validate(fields)

@@ -20,7 +20,9 @@ from focality.training.settings import ModelSettings, Settings
 from focality.training.trainer import pick_precision
 
 
-def fit_resumed(settings: Settings, folder: RunFolder, about: About, moved_base: ModelSettings | None) -> None:
+def fit_resumed(
+    settings: Settings, folder: RunFolder, about: About, moved_base: ModelSettings | None, tokenizer: str | None
+) -> None:
     seen = folder.checkpoint_epochs(), folder.measured_steps()
     samples = recover_samples(folder)
     if samples is None:  # the run was killed before it wrote them
@@ -34,7 +36,10 @@ def fit_resumed(settings: Settings, folder: RunFolder, about: About, moved_base:
         console.print(f"The run {folder.path} is already finished.")
         return
 
-    source, facts = ModelSource(_locate_base(about, moved_base)), ModelFacts(Cache())
+    base = _locate_base(about, moved_base)
+    with blaming("Cannot find the run's tokenizer (if it has moved, add model.tokenizer=FOLDER)", InputError):
+        base = base.with_tokenizer(tokenizer or about.tokenizer)
+    source, facts = ModelSource(base), ModelFacts(Cache())
     pick_precision(settings.trainer, source.config)  # refuses a device that cannot keep the stored precision
     provenance = Provenance(facts, "cpu", MODEL_OPTION)
     provenance.require_base(about, source.location, folder)
@@ -54,5 +59,5 @@ def _locate_base(about: About, moved: ModelSettings | None) -> ModelLocation:
     """Where the user says that the base model is now, or else where it was."""
     if moved:
         return ModelLocation.find(moved.name, moved.revision)
-    with blaming(f"Cannot find the run's base model (if it has moved, add {MODEL_OPTION})", InputError):
+    with blaming("Cannot find the run's base model (if it has moved, add model.name=FOLDER)", InputError):
         return ModelLocation.find(about.model, about.revision)

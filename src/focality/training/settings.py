@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from focality.probe.method import Method
+from focality.probe.method import Method, chosen_tap
 from focality.runs.about import StageSpan
 from focality.tasks.sampling import DataSettings
 from focality.tasks.shots import FormatSettings
@@ -18,6 +18,7 @@ Names = Annotated[list[str], _ONE_OR_MORE]
 class ModelSettings(Checked):
     name: Text
     revision: Text | None = None
+    tokenizer: Text | None = None
 
 
 class LoraSettings(Checked):
@@ -82,7 +83,7 @@ class ProbeSettings(Checked):
 
     @property
     def method(self) -> Method:
-        return Method(self.tap, self.score, self.mask, self.answer_token)
+        return Method(chosen_tap(self.tap), self.score, self.mask, self.answer_token)
 
 
 class TrainerSettings(Checked):

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Collection, Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Unpack
 
@@ -17,9 +17,10 @@ from focality.games.roles import types_among
 from focality.measure.cost import Cost
 from focality.measure.job import Job, Results
 from focality.measure.measurer import Measurer
-from focality.models.families import first_layer_is_blind
-from focality.models.packed import language_model
-from focality.probe.method import ARITHMETICS, Method
+from focality.models.hardware import device_of
+from focality.models.parts import Parts
+from focality.models.route import Route
+from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
 from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
@@ -46,7 +47,7 @@ class InteractionProbe(lightning.Callback):
         self,
         prompts: Prompts,
         tokenizer: Any,
-        tap: str = "mlp_input",
+        tap: str = "auto",
         score: str = "cosine",
         mask: str | int | None = None,
         *,
@@ -66,7 +67,8 @@ class InteractionProbe(lightning.Callback):
         for problem in probed:
             problem.prompt.require_probeable()
         self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
-        self.method = Method(tap, score, mask, answer_token)
+        self._tap, self.method = tap, Method(chosen_tap(tap), score, mask, answer_token)
+        self.route: Route | None = None  # what the latest check of the model found
         self.job = Job(answered, probed, [self.method], arithmetic)
         self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
         self._measurer: Measurer | None = None
@@ -79,9 +81,11 @@ class InteractionProbe(lightning.Callback):
         """`accuracy`, `focality` and `controls`, as in a run folder."""
         return self._record.tables()
 
-    def prepare(self, config: Any) -> Cost:
-        """Plan for a model of this configuration, and give the cost of one measurement. No weights are needed yet."""
-        self._measurer = Measurer(config, self.tokenizer)
+    def prepare(self, parts: Parts) -> Cost:
+        """Plan for a model with these parts, and give the cost of one measurement. No weights are needed yet."""
+        self.method = replace(self.method, tap=chosen_tap(self._tap, parts.taps))
+        self.job = replace(self.job, methods=[self.method])
+        self._measurer = Measurer(parts, self.tokenizer)
         return self._measurer.cost(self.job)
 
     @property
@@ -176,7 +180,8 @@ class InteractionProbe(lightning.Callback):
         results = self._measurer.measure(model, self.job, weights, cache, Team.everyone(), label)
         self._log(trainer, moment, results)
         tables = results.tables(self.method, self._trained_facts).at(moment)
-        self._record.add(moment, tables)
+        self.route = results.route
+        self._record.add(moment, tables, self.route)
         for callback in callbacks_of(trainer):
             if hasattr(callback, "on_measurement"):
                 callback.on_measurement(trainer, moment, tables)
@@ -185,15 +190,16 @@ class InteractionProbe(lightning.Callback):
         return trainer.lightning_module if self._model is None else self._model
 
     def _print_cost(self, trainer: lightning.Trainer) -> None:
-        model = language_model(self._model_in(trainer))
-        cost = self.prepare(model.config)
+        model = self._model_in(trainer)
+        parts = Parts.of(model)
+        cost = self.prepare(parts)
         if trainer.is_global_zero:
-            seconds = cost.seconds(model, model.device.type, trainer.num_devices, trainer.num_nodes)
+            seconds = cost.seconds(parts, device_of(model).type, trainer.num_devices, trainer.num_nodes)
             console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.", *cost.notices())
 
     def _log(self, trainer: lightning.Trainer, moment: Moment, results: Results) -> None:
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
-        blind = first_layer_is_blind(language_model(self._model_in(trainer)).config, self.method.tap)
+        blind = results.first_layer_is_blind(self.method)
         metrics = _accuracy_by_task(results) | _focality_by_task(results, self.method, blind)
         trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
         scalars = {key: float(value) for key, value in metrics.items() if not value.isnan()}

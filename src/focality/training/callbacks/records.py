@@ -8,6 +8,7 @@ from torch import nn
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.models.adapters import Adapter
+from focality.models.route import Route
 from focality.runs.about import About
 from focality.runs.checkpoint import bytes_to_tensor
 from focality.runs.folder import RunFolder
@@ -25,7 +26,7 @@ class Record(ABC):
     def has(self, moment: Moment) -> bool: ...
 
     @abstractmethod
-    def add(self, moment: Moment, tables: Tables) -> None: ...
+    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None: ...
 
     @abstractmethod
     def tables(self) -> Tables: ...
@@ -64,7 +65,7 @@ class MemoryRecord(Record):
         # Lightning counts no steps of an optimizer that is used behind its back. Each epoch is still measured.
         return moment.epoch % 1 != 0 or self._entries[-1]["epoch"] == moment.epoch
 
-    def add(self, moment: Moment, tables: Tables) -> None:
+    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None:
         self._entries.append(moment._asdict() | {n: bytes_to_tensor(to_parquet(getattr(tables, n))) for n in NAMES})
 
     def tables(self) -> Tables:
@@ -95,9 +96,11 @@ class FolderRecord(Record):
     def has(self, moment: Moment) -> bool:
         return Team.everyone().from_first(self._folder.measurement(moment.step).exists)
 
-    def add(self, moment: Moment, tables: Tables) -> None:
+    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None:
         if Team.everyone().rank:
             return
+        if route:
+            self._folder.note_route(f"step {moment.step}", route)
         tables.write(self._folder.measurement(moment.step), self._run)
         # A resumed run trains its last epoch again, and then finds that epoch's measurements in the cache.
         if moment.epoch % 1 == 0 and moment.step == self._folder.measured_steps()[-1]:

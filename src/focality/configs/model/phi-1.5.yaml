@@ -1,0 +1,1 @@
+name: microsoft/phi-1_5

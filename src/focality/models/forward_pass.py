@@ -1,0 +1,243 @@
+"""What the probe, accuracy and training ask of a model, whether it runs as a prefix tree or in plain batches."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from focality.errors import InputError
+from focality.models.hardware import device_of
+from focality.models.module_state import attributes_replaced, stand_in
+from focality.models.parts import Parts, language_model
+from focality.models.widening import Float64
+
+Take = Callable[[str, int, Tensor], None]  # a tap, a layer counted from 0, and its features [places, width]
+BLANK = -2  # a token that stands for the embedding `ForwardPass.blank`
+
+
+class Places(NamedTuple):
+    """Tokens of some rows."""
+
+    rows: np.ndarray
+    positions: np.ndarray
+
+
+class Writing(Protocol):
+    """Rows that grow by a token at a time."""
+
+    hidden: Tensor  # of each row's last token
+
+    def extend(self, going: np.ndarray, tokens: np.ndarray) -> None:
+        """Keep the rows that are `going`, and give each its next token."""
+
+
+@dataclass(frozen=True)
+class Stream:
+    """How a block hands on its output. Most give [rows, length, width], and some keep several such streams."""
+
+    before: tuple[int, ...] = ()  # the axes before the rows
+    after: tuple[int, ...] = (-1,)  # and after the length
+    beside: int | None = None  # the number of other values, if it is the first of a tuple
+
+    @classmethod
+    def of(cls, output: Any, rows: int, length: int) -> "Stream":
+        shape = tuple(_first(output).shape)
+        axes = [axis for axis in range(len(shape)) if shape[axis : axis + 2] == (rows, length)]
+        if not axes:
+            raise InputError(f"its blocks give the shape {shape} for {rows} rows of {length} tokens")
+        return cls(shape[: axes[0]], shape[axes[0] + 2 :], None if isinstance(output, Tensor) else len(output) - 1)
+
+    def by_token(self, output: Any) -> Tensor:
+        axis = len(self.before)
+        return _first(output).movedim((axis, axis + 1), (0, 1)).flatten(2).flatten(0, 1)
+
+    def output(self, features: Tensor) -> Any:
+        """For rows of one token."""
+        axis = len(self.before)
+        tensor = features.reshape(len(features), 1, *self.before, *self.after).movedim((0, 1), (axis, axis + 1))
+        return tensor if self.beside is None else (tensor, *[None] * self.beside)
+
+
+class _LastTap(Exception):
+    """Ends a forward pass that has nothing left to read."""
+
+
+class ForwardPass(ABC):
+    """`CheckedModel` makes these. Make a new one after moving the model, or changing its hooks or adapters."""
+
+    def __init__(self, outer: nn.Module, parts: Parts, stream: Stream, dtype: torch.dtype, *, training: bool) -> None:
+        self._original = self._outer = outer
+        self._model = language_model(outer)
+        self._blocks = self._model.get_submodule(parts.blocks)
+        self.parts, self.stream, self.dtype, self.device = parts, stream, dtype, device_of(self._model)
+        self.layers = parts.layers  # those that are read; lower it to stop sooner
+        self.blank: Tensor | None = None
+        self.has_separable_logits = False  # whether some rows of the head's matrix give those tokens' logits
+        self._training = training
+
+    @property
+    def pack_size(self) -> int:
+        """Tokens in one pass: enough for full-speed matrix products, few enough to bound the memory."""
+        return 1024 if self.device.type == "cpu" else 4096
+
+    @abstractmethod
+    def read(
+        self,
+        rows: np.ndarray,
+        taps: Collection[str],
+        take: Take,
+        stem: Sequence[int] = (),
+        places: Places | None = None,
+    ) -> None:
+        """Call `take` for each tap of each layer, with the features of the `places`, or of each row's last token.
+
+        The rows all come after the `stem`. The tap `output` is the last block's output, as layer 0.
+        """
+
+    @abstractmethod
+    def writing(self, rows: np.ndarray, spare_tokens: int) -> Writing:
+        """For rows in tree order, which will grow by about `spare_tokens` in all."""
+
+    @abstractmethod
+    def recompute_activations(self) -> None:
+        """Keep only each block's input for the backward pass."""
+
+    def in_float64(self) -> Self:
+        other = type(self)(self._original, self.parts, self.stream, torch.float64, training=False)
+        other.blank, other.has_separable_logits = self.blank, self.has_separable_logits
+        return other
+
+    def hidden(self, rows: np.ndarray, places: Places | None = None) -> Tensor:
+        """The last block's output."""
+        found = []
+        self.read(rows, ["output"], lambda _tap, _layer, features: found.append(features), places=places)
+        return found[0]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """For a block's output. From any block but the last, this is the lens.
+
+        The model's own forward pass computes them, with blocks that only hand on `hidden`. So they get its final norm,
+        its head, and any scale or cap.
+        """
+        self.parts.require_head()
+        output = self.stream.output(hidden)
+        with self._running():
+            blocks = {name: stand_in(block, lambda *_, **__: output) for name, block in self._blocks._modules.items()}
+            with attributes_replaced(self._blocks, {"_modules": blocks}):
+                result = self._call(torch.zeros(len(hidden), 1, dtype=torch.long, device=self.device))
+        return logits_in(result)[:, 0].to(self.device)
+
+    def some_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        """[rows, tokens]."""
+        head = self._model.get_output_embeddings()
+        if self.has_separable_logits and type(head) is nn.Linear:
+            rows = {name: weight if weight is None else weight[tokens] for name, weight in head._parameters.items()}
+            with attributes_replaced(head, {"_parameters": rows}):
+                return self.logits(hidden)
+        return torch.cat([self.logits(rows)[:, tokens] for rows in hidden.split(160)])
+
+    def predictions(self, hidden: Tensor) -> Tensor:
+        """The most likely next tokens, found for a few rows at a time since logits are wide."""
+        return torch.cat([self.logits(rows).argmax(1) for rows in hidden.split(160)])
+
+    def mean_embedding(self, tokens: int) -> Tensor:
+        """Of the first so many tokens. A tokenizer may have more tokens than the model has embeddings, or fewer."""
+        with self._running():
+            embeddings = self._model.get_input_embeddings()
+            count = min(tokens, self.parts.vocabulary)
+            parts = torch.arange(count, device=self.device).split(1024)
+            return torch.stack([embeddings(part).sum(0, dtype=torch.float64) for part in parts]).sum(0) / count
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+    def _running(self) -> AbstractContextManager[Any]:
+        return Float64() if self.dtype == torch.float64 and not self._training else nullcontext()
+
+    def _call(self, tokens: Tensor, **inputs: Any) -> Any:
+        return self._outer(input_ids=tokens, use_cache=False, **{"attention_mask": torch.ones_like(tokens)} | inputs)
+
+    def _read_batch(
+        self, batch: np.ndarray, index: np.ndarray, taps: Collection[str], take: Take, **inputs: Any
+    ) -> None:
+        """Run [rows, length] up to the last tap. `index` counts through the batch's tokens.
+
+        The last layer is handed over once the pass has ended, so that `take` may ask for logits.
+        """
+        late = []
+
+        def take_or_keep(tap: str, layer: int, features: Tensor) -> None:
+            if tap == "output" or layer == self.layers - 1:
+                late.append((tap, layer, features))
+            else:
+                take(tap, layer, features)
+
+        with self._running(), self._tapped(batch, index, taps, take_or_keep, stop=True) as tokens, suppress(_LastTap):
+            self._call(tokens, **inputs)
+        for found in late:
+            take(*found)
+
+    @contextmanager
+    def _tapped(
+        self, batch: np.ndarray, index: np.ndarray, taps: Collection[str], take: Take, *, stop: bool
+    ) -> Iterator[Tensor]:
+        """With the hooks that read the taps and put in the blank. It gives the tokens to call the model with."""
+        tokens, chosen = self.tensor(batch).long(), self.tensor(index)
+        waiting = [(tap, layer) for tap in taps for layer in range(1 if tap == "output" else self.layers)]
+
+        def reached(site: tuple[str, int], features: Tensor) -> None:
+            if site in waiting:
+                waiting.remove(site)
+                take(*site, features.to(self.device).index_select(0, chosen).to(self.dtype))
+                if stop and not waiting:
+                    raise _LastTap
+
+        def before(site: tuple[str, int], _module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
+            given = args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values())))
+            reached(site, _by_token(given, *batch.shape))
+
+        def after(site: tuple[str, int], _module: nn.Module, _args: Any, output: Any) -> None:
+            reached(site, self.stream.by_token(output))
+
+        with ExitStack() as hooks:
+            for site in waiting:
+                tap, layer = site
+                block = self._blocks[-1 if tap == "output" else layer]
+                if tap.endswith("_input"):
+                    for sublayer in map(block.get_submodule, self.parts.sublayers[tap][layer]):
+                        hooks.enter_context(sublayer.register_forward_pre_hook(partial(before, site), with_kwargs=True))
+                else:
+                    hooks.enter_context(block.register_forward_hook(partial(after, site)))
+            if self.blank is not None:
+                embeddings = self._model.get_input_embeddings()
+                hooks.enter_context(embeddings.register_forward_hook(partial(_put_blank, tokens == BLANK, self.blank)))
+            yield tokens.clamp(min=0)
+        if waiting:
+            raise InputError(f"its forward pass never reaches the tap {waiting[0][0]} of layer {waiting[0][1] + 1}")
+
+
+def logits_in(result: Any) -> Tensor:
+    return result[0] if isinstance(result, tuple) else result["logits"]
+
+
+def _first(output: Any) -> Tensor:
+    return output if isinstance(output, Tensor) else output[0]
+
+
+def _by_token(given: Tensor, rows: int, length: int) -> Tensor:
+    """A sublayer's input, which some blocks have flattened already."""
+    if given.shape[:-1] != (rows * length,) and given.shape[:2] != (rows, length):
+        raise InputError(f"a sublayer is given the shape {tuple(given.shape)} for {rows} rows of {length} tokens")
+    return given.reshape(rows * length, -1)
+
+
+def _put_blank(where: Tensor, blank: Tensor, _module: nn.Module, _args: Any, embedded: Tensor) -> Tensor | None:
+    if embedded.shape[:-1] != where.shape:  # a multimodal model also looks up its image token
+        return None
+    return torch.where(where.to(embedded.device)[..., None], blank.to(embedded), embedded)
