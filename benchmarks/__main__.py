@@ -13,6 +13,7 @@ import transformers
 from benchmarks import resources, size, work
 from benchmarks.generation import accuracy
 from benchmarks.lens import lens
+from benchmarks.precision import precision
 from benchmarks.probe import probe
 from benchmarks.sweep import sweep
 from benchmarks.training import training
@@ -28,7 +29,9 @@ BENCHMARKS = {
     "cpu/probe/alone-smollm2": partial(probe, work.SMOL, work.alone),
     "cpu/probe/chat": partial(probe, work.SMOL_CHAT, work.in_chat),
     "cpu/probe/shots": partial(probe, work.SMOL, work.digits_after_shots),
+    "cpu/probe/plain": partial(probe, work.HOOKED, work.benchmark_slice),
     "cpu/lens": lens,
+    "cpu/precision": precision,
     "cpu/train/gpt2-one": partial(training, work.GPT2, "one"),
     "cpu/train/gpt2-two": partial(training, work.GPT2, "two"),
     "cpu/train/smollm2-one": partial(training, work.SMOL, "one"),
@@ -49,10 +52,10 @@ BENCHMARKS = {
     "cpu/memory/half-precision": resources.half_precision,
     "architectures": sweep,
     "gpu/probe/480": partial(probe, work.OPT_SHAPE, work.one),
-    "gpu/probe/480-split": partial(probe, work.OPT_SHAPE, work.one, "split"),
-    "gpu/probe/145-split": partial(probe, work.OPT_SHAPE, work.two, "split"),
+    "gpu/probe/480-float32": partial(probe, work.OPT_SHAPE, work.one, "float32"),
+    "gpu/probe/145": partial(probe, work.OPT_SHAPE, work.two),
     "gpu/train/two": partial(training, work.OPT_SHAPE, "two"),
-    "gpu/train/two-compiled": partial(training, work.OPT_SHAPE, "two", compile=True),
+    "gpu/train/two-eager": partial(training, work.OPT_SHAPE, "two", compile=False),
 }
 
 

@@ -48,13 +48,15 @@ def generate(model: Any, tokenizer: Any, texts: list[str], batch_size: int) -> l
 def accuracy(name: str) -> dict[str, str]:
     model, tokenizer = work.model_of(name), work.tokenizer_of(name)
     texts, answers = [problem.text for problem in work.one() + work.two()], {}
-    our_time = seconds(lambda: answers.update(ours=ours(model, tokenizer, texts)))
+    # Each side gets the better of two runs. The first in a process also waits for the system to hand out memory.
+    our_times = [seconds(lambda: answers.update(ours=ours(model, tokenizer, texts))) for _ in range(2)]
+    our_time = min(our_times)
     their_time, size = min(
         (seconds(lambda size=size: answers.update(theirs=generate(model, tokenizer, texts, size))), size)
         for size in (64, 160)
     )
     work.require(answers["ours"] == answers["theirs"], "the answers differ")
     return {
-        "ours": f"{our_time:.1f} s for {len(texts)} prompts",
+        "ours": f"{our_time:.1f} s for {len(texts)} prompts (the first run took {our_times[0]:.1f} s)",
         "against generate": f"{their_time / our_time:.2f}× (batches of {size}, the same answers)",
     }

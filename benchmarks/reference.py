@@ -19,7 +19,7 @@ ATTENTION = {"opt": "self_attn", "gptj": "attn", "gpt2": "attn", "gpt_neox": "at
 
 
 @torch.no_grad()
-def features(model: Any, inputs: Tensor, tap: str = "mlp_input", position: int = -1) -> Tensor:
+def features(model: Any, inputs: Tensor, tap: str = "mlp_input", position: int = -1, cache: Any = None) -> Tensor:
     """[rows, layers, width] for token ids or embeddings. It reads what the sublayers are given."""
     kind = model.config.model_type
     found, hooks = [], []
@@ -37,7 +37,9 @@ def features(model: Any, inputs: Tensor, tap: str = "mlp_input", position: int =
                     lambda _, args, kwargs: keep(args[0] if args else kwargs["hidden_states"]), with_kwargs=True
                 )
             )
-    model.base_model(**{"inputs_embeds" if inputs.ndim == 3 else "input_ids": inputs}, use_cache=False)
+    model.base_model(
+        **{"inputs_embeds" if inputs.ndim == 3 else "input_ids": inputs}, cache=cache, use_cache=cache is not None
+    )
     for hook in hooks:
         hook.remove()
     return torch.stack(found, 1)

@@ -15,7 +15,8 @@ from benchmarks.architectures import ARCHITECTURES, tiny_config, tiny_model
 from focality import InputError, Method, Probe
 from focality.errors import one_line
 from focality.models.adapters import with_lora
-from focality.models.check import CheckedModel, Work
+from focality.models.check import CheckedModel
+from focality.models.comparison import Work
 from focality.models.parts import Parts
 from focality.models.tokens import Example
 from focality.models.tree import padded
@@ -76,7 +77,7 @@ def _answer_gap(model: Any, exact: Any) -> float:
     """Of the logits after rows that have grown by two tokens, behind a long start that they share."""
     rows = [[*range(100, 140), *end] for end in ([5, 6], [5, 7, 8], [9])]
     checked = CheckedModel(model)
-    checked.check(Work("Accuracy", rows, lambda: 1))
+    checked.check(Work("Accuracy", rows, np.inf, lambda: 1))
     forward = checked.forward_pass()
     with torch.no_grad():
         writing = forward.writing(padded(rows), 6)
@@ -94,7 +95,7 @@ def _gradient_gap(model: Any) -> float:
         weight.data.normal_(std=0.1)
     exact, examples = copy.deepcopy(model).float().eval(), [Example([5, 6, 7], [8, 2]), Example([5, 6, 9, 9], [10, 2])]
     checked, batch = CheckedModel(model), Batch.of(examples)
-    checked.check(Work("Training", [prompt + answer for prompt, answer in examples], lambda: 1))
+    checked.check(Work("Training", [prompt + answer for prompt, answer in examples], np.inf, lambda: 1))
     forward = checked.forward_pass(training=True)
     cross_entropy(
         forward.logits(forward.hidden(batch.rows, batch.places)), torch.tensor(batch.labels), reduction="sum"

@@ -35,7 +35,7 @@ class Clock:
         return float(np.diff(self.times[len(self.times) // 3 :]).mean())
 
 
-def training(name: str, task: str, compile: bool = False) -> dict[str, str]:
+def training(name: str, task: str, compile: Any = "auto") -> dict[str, str]:
     """Both sides take the same batches in the same order, with only LoRA's dropout on."""
     on_gpu, tokenizer, size = name == work.OPT_SHAPE, work.tokenizer_of(name), BATCH_SIZES[task]
     problems = Sampler(work.one() + work.two())(load_task(task), size * (300 if on_gpu else 15))

@@ -1,7 +1,7 @@
 """The models and prompts that are timed."""
 
 import sys
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import torch
@@ -17,6 +17,8 @@ from focality.tasks.shots import FormatSettings
 DISTILGPT2, GPT2 = "distilbert/distilgpt2", "openai-community/gpt2"
 SMOL, SMOL_LARGE = "HuggingFaceTB/SmolLM2-135M", "HuggingFaceTB/SmolLM2-1.7B"
 SMOL_CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
+PYTHIA = "EleutherAI/pythia-160m"
+HOOKED = "distilgpt2 with a replaced forward, which takes plain batches"
 OPT_SHAPE = "OPT-1.3B's shape"
 
 
@@ -59,14 +61,19 @@ def alone() -> list[Problem]:
 @lru_cache(maxsize=1)
 def tokenizer_of(name: str) -> Any:
     if name != OPT_SHAPE:
-        return AutoTokenizer.from_pretrained(name)
+        return AutoTokenizer.from_pretrained(DISTILGPT2 if name == HOOKED else name)
     return AutoTokenizer.from_pretrained(GPT2, add_bos_token=True)  # OPT's pieces, and a start token like its own
 
 
 def model_of(name: str, *, float32: bool = True) -> Any:
     """As stored, or in float32. OPT's shape has random float16 weights and is on the GPU."""
+    if name == HOOKED:
+        model = model_of(DISTILGPT2)
+        model.lm_head.forward = partial(type(model.lm_head).forward, model.lm_head)
+        return model
     if name != OPT_SHAPE:
-        return ModelSource(ModelLocation.find(name)).load(float32=float32)
+        model = ModelSource(ModelLocation.find(name)).load()
+        return model.float() if float32 else model
     torch.manual_seed(0)
     config = OPTConfig(hidden_size=2048, ffn_dim=8192, num_hidden_layers=24, num_attention_heads=32)
     with torch.device("cuda"):

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from benchmarks import reference
+from benchmarks.architectures import tiny_config, tiny_model
 from benchmarks.generation import ours
 from focality import InputError, Method, Probe, load_run
 from focality.models import tree, tree_attention
@@ -84,7 +85,7 @@ def test_a_broken_tree_is_caught_and_the_numbers_stay_right(name, fault, monkeyp
 
 
 def test_rounding_alone_does_not_cost_a_model_the_tree(monkeypatch):
-    monkeypatch.setitem(TOLERANCE, torch.float32, 1e-12)
+    monkeypatch.setitem(TOLERANCE, "float32", 1e-12)
     probe = Probe(adapted("gemma2", torch.bfloat16), tiny.tokenizer())
     probe(PROMPTS)
     assert probe.route.path == "tree" and probe.route.difference > 1e-12
@@ -194,9 +195,7 @@ def test_tokens_beyond_the_embeddings():
 
 def test_a_run_records_its_routes(finished, tmp_path):
     routes = load_run(finished).routes
-    assert (
-        list(routes)[:2] == ["step 0", "training"] and len(routes) == 1 + load_run(finished).accuracy["step"].nunique()
-    )
+    assert {"step 0", "training"} < set(routes) and len(routes) == 1 + load_run(finished).accuracy["step"].nunique()
     assert all(route.path == "tree" and route.difference < 3e-5 for route in routes.values())
 
     mamba = tmp_path / "mamba"
@@ -215,3 +214,69 @@ def test_a_run_records_its_routes(finished, tmp_path):
         "analyze", mamba, "--templates=add_5", "--count=1", "--sensitivity", "--out", tmp_path / "out"
     ).succeeds()
     assert '"plain"' in (tmp_path / "out" / "routes.csv").read_text()
+
+
+def _add_at(index):
+    def hook(_module, _args, output):
+        if output.shape[1] > 3:
+            output[index] += torch.linspace(0, 1, 32)
+
+    return hook
+
+
+@pytest.mark.parametrize(
+    "hook",
+    [
+        *(_add_at(index) for index in (np.s_[:, 0], np.s_[:, 2], np.s_[:, 1:], np.s_[0, -1], np.s_[0, 2], np.s_[0])),
+        lambda _, __, output: output + output.mean(),
+        lambda _, __, output: (2 * output.squeeze(0).T).T[None],
+    ],
+)
+@pytest.mark.parametrize("prompt", ["3 plus 4 is", STEM + "3 plus 4 is"], ids=["alone", "behind fixed text"])
+def test_a_hook_means_what_it_means_on_each_row_by_itself(hook, prompt):
+    model, tokenizer = tiny.model("llama"), tiny.tokenizer()
+    model.model.layers[0].mlp.register_forward_hook(hook)
+    [encoded] = reference.encode_prompts(tokenizer, [prompt])
+    [expected] = reference.row_by_row(model, [encoded], 2, batch_size=1)
+    np.testing.assert_allclose(Probe(model, tokenizer)([prompt])[0].scores, expected, atol=1e-4)
+
+
+def test_a_hook_that_the_lens_cannot_follow_leaves_the_features():
+    model, tokenizer = tiny.model("llama"), tiny.tokenizer()
+    model.model.norm.register_forward_hook(_add_at(np.s_[:, -1]))
+    assert_agree(Probe(model, tokenizer)(PROMPTS), exact(model, tokenizer))
+    with pytest.raises(InputError, match="hooks only features can be scored"):
+        Probe(model, tokenizer, score="log_odds")(PROMPTS)
+
+
+def test_rotary_positions_that_depend_on_the_longest_row():
+    config = tiny_config("phi3")
+    factors = {"short_factor": [1.0] * 4, "long_factor": [3.0] * 4, "original_max_position_embeddings": 8}
+    config.rope_parameters |= {"rope_type": "longrope", **factors}
+    config.original_max_position_embeddings = 8
+    model, tokenizer = tiny_model(config), tiny.tokenizer()
+    assert_agree(Probe(model, tokenizer)(PROMPTS), exact(model, tokenizer))
+
+
+def test_a_model_that_accelerate_has_prepared_for_mixed_precision():
+    prepared = accelerate.Accelerator(mixed_precision="bf16", cpu=True).prepare(tiny.model("llama"))
+    accelerate.state.AcceleratorState._reset_state(True)
+    assert_probed(prepared, tiny.model("llama"), "tree")
+
+
+@pytest.mark.parametrize("name", ["rwkv", "mixtral"])
+def test_a_model_as_training_leaves_it_is_not_changed(name):
+    model = tiny_model(tiny_config(name)).train()
+    model.config.output_router_logits = True
+    before = copy.deepcopy(model.state_dict())
+    assert len(Probe(model, tiny.tokenizer(), score="log_odds")(PROMPTS)) == len(PROMPTS)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+
+
+def test_the_model_that_learns_is_found_beside_a_frozen_one():
+    frozen, learning = tiny.model(seed=1).requires_grad_(False), tiny.model()
+    holder = torch.nn.ModuleList([frozen, learning, learning.model])
+    assert_agree(Probe(holder, tiny.tokenizer())(PROMPTS), exact(learning, tiny.tokenizer()))
+    frozen.requires_grad_(True)
+    with pytest.raises(InputError, match="several Hugging Face models"):
+        Probe(holder, tiny.tokenizer())

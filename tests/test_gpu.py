@@ -1,6 +1,7 @@
 """What only a GPU can show: `python -m pytest tests/test_gpu.py`."""
 
 import lightning
+import numpy as np
 import pytest
 import torch
 
@@ -9,15 +10,16 @@ from focality import LoraModule, Probe, load_task
 from focality.tasks.sampling import held_out
 from focality.training.curriculum import Curriculum
 from tests import tiny
+from tests.test_precision import error_of_split
 from tests.test_probe import PROMPTS, assert_agree, exact
-from tests.test_training import QUIET, plain_loss, stage
+from tests.test_training import QUIET, for_training, plain_loss, stage
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 @pytest.mark.parametrize("family", tiny.CONFIGS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("arithmetic", ["float32", "split"])
+@pytest.mark.parametrize("arithmetic", ["auto", "float32", "split"])
 def test_the_probe_meets_its_bound_under_autocast_and_tf32(family, dtype, arithmetic, request):
     model, tokenizer = tiny.adapted(tiny.model(family).to(dtype)), tiny.tokenizer()
     expected = exact(model, tokenizer)
@@ -41,7 +43,27 @@ def test_mixed_precision_training_learns(dtype, precision, compile):
     )
     before = plain_loss(model.eval(), curriculum.examples[0])
     trainer = lightning.Trainer(
-        max_epochs=10, precision=precision, devices=1, logger=False, **QUIET | {"accelerator": "cuda"}
+        max_epochs=10,
+        accumulate_grad_batches=2,
+        precision=precision,
+        devices=1,
+        logger=False,
+        **QUIET | {"accelerator": "cuda"},
     )
-    trainer.fit(LoraModule(model, 0.01, compile=compile), curriculum)
+    trainer.fit(module := LoraModule(model, 0.01, compile=compile), curriculum)
+    assert module.route.arithmetic == ("compiled" if compile else "eager")
     assert plain_loss(model.cpu(), curriculum.examples[0]) < before - 0.3
+
+
+@pytest.mark.parametrize("width", [4096, 11008])
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_split_at_real_widths(width, dtype):
+    assert error_of_split(width, dtype, "cuda") < 1
+
+
+def test_attentions_gradients_are_finite_at_every_size_of_pack():
+    forward = for_training(tiny.adapted(tiny.model("llama").bfloat16()).cuda())
+    for length in range(1, 96):
+        with torch.autocast("cuda", torch.bfloat16):
+            forward.hidden(np.arange(length)[None]).float().sum().backward()
+    assert all(weight.grad.isfinite().all() for weight in forward._outer.parameters() if weight.requires_grad)

@@ -102,9 +102,9 @@ def test_an_interrupted_job_repeats_no_group_and_no_pack(monkeypatch, tmp_path, 
 def test_memory_does_not_grow_with_the_number_of_prompts(monkeypatch):
     monkeypatch.setattr(planning, "MAX_CELLS", 2**12)
     monkeypatch.setattr(TreePass, "pack_size", 256)
-    model, peaks, real = tiny.model(), [], Probe.forward_pass
+    model, peaks, real = tiny.model(), [], Probe.passes
     # Making a TreePass touches a large array, which would hide the rest.
-    monkeypatch.setattr(Probe, "forward_pass", lambda *given: (real(*given), tracemalloc.reset_peak())[0])
+    monkeypatch.setattr(Probe, "passes", lambda *given: (real(*given), tracemalloc.reset_peak())[0])
     for count in 2, 12:
         problems = [Problem(f"How much is the sum of {a} and 2 ? The answer is") for a in range(count)]
         tracemalloc.start()

@@ -7,8 +7,9 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.reference import encode_prompts
-from focality import Probe, Problem, Prompt
+from focality import Probe, Problem, Prompt, load_model
 from focality.models.tokens import Cut, encode_examples, encode_probed
+from tests import tiny
 
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
 # At a middle layer: I of all words, R of the four types, and κ of the lowest and the highest order.
@@ -75,3 +76,8 @@ def test_a_fact_is_explained_by_its_own_token():
     assert (game.target, game.shapley_values()[-1, 3]) == (" Paris", pytest.approx(2.69, abs=0.01))
     [game] = Probe(model, tokenizer, score="log_odds")([prompt])
     assert game.target == tokenizer.decode(model(torch.tensor([game.token_ids])).logits[0, -1].argmax()) == " the"
+
+
+def test_a_named_tokenizer_keeps_its_own_class(tmp_path):
+    tiny.model("qwen2").save_pretrained(tmp_path)
+    assert load_model(tmp_path, tokenizer=GPT2)[1].tokenize("5 plus 23") == ["5", "Ġplus", "Ġ23"]

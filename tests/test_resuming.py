@@ -124,6 +124,7 @@ def test_a_requeued_job_keeps_its_wandb_run_and_doubles_no_probe_inside_an_epoch
     assert {record["run"]["run_id"] for record in wandb_records(tmp_path) if "run" in record} == {
         load_run(tmp_path).about.wandb_id
     }
+    assert all("resume" in str(record["run"]) for record in wandb_records(tmp_path) if "run" in record)
 
 
 def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_checkpoint(opt, tmp_path):

@@ -105,6 +105,7 @@ def test_an_adapter_that_was_trained_with_an_added_token(family, options, tmp_pa
     model.save_pretrained(tmp_path / "adapter")
     loaded, _ = load_model(tmp_path / "adapter")
     assert_same(loaded, model)
+    assert loaded(IDS).logits.dtype == torch.float32
     assert_agree(Probe(loaded, tiny.tokenizer())(PROMPTS), exact(model.get_base_model(), tiny.tokenizer()), 1e-4)
 
     again = Adapter.of(loaded)  # as a run that starts from it saves it
@@ -235,3 +236,17 @@ def test_a_hubs_adapter_loads_and_bin_weights_are_downloaded_once(tmp_path):
     table = pd.read_parquet(tmp_path / "out" / "focality.parquet")
     expected = Probe(adapter, tiny.tokenizer())([prompt])[0].focality_by_type()["operand"]
     assert table[table["group"] == "operand"]["value"].tolist() == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_adapter_with_whole_modules_in_the_bases_dtype_can_be_called_in_it(llama, tmp_path):
+    adapter = trained(llama, modules_to_save=["lm_head", "norm"])
+    adapter.save_pretrained(tmp_path)
+    assert torch.equal(load_model(tmp_path)[0](IDS).logits, adapter(IDS).logits)
+
+
+def test_added_tokens_without_their_rows_of_the_head_are_refused(llama, tmp_path):
+    base = hf.AutoModelForCausalLM.from_pretrained(llama)
+    base.resize_token_embeddings(721, mean_resizing=False)
+    trained(base, modules_to_save=["embed_tokens"]).save_pretrained(tmp_path, save_embedding_layers=False)
+    with pytest.raises(InputError, match="not their rows of lm_head"):
+        load_model(tmp_path)

@@ -11,8 +11,9 @@ import pytest
 import torch
 
 from focality import LoraModule, load_task
-from focality.models.adapters import Adapter
-from focality.models.check import CheckedModel, Work
+from focality.models.adapters import Adapter, with_lora
+from focality.models.check import CheckedModel
+from focality.models.comparison import Work
 from focality.models.tokens import encode_examples
 from focality.tasks.sampling import DataSettings, Sampler, held_out
 from focality.training.curriculum import Batch, Curriculum, Stage
@@ -48,13 +49,13 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
     assert_trains_like(copy.deepcopy(model).eval(), model, pieces, recompute)
 
 
-def assert_trains_like(plain, model, pieces=1, recompute=False, tolerance=1e-4):
+def assert_trains_like(plain, model, pieces=1, recompute=False, tolerance=1e-4, **options):
     """Gives the module that has trained `model`."""
     curriculum = Curriculum([stage("one", 17, 2, 8), stage("two", 20, 1, 16)], tiny.tokenizer("llama"))
     trainer = lightning.Trainer(
         max_epochs=3, reload_dataloaders_every_n_epochs=1, accumulate_grad_batches=pieces, logger=False, **QUIET
     )
-    module = LoraModule(model.train(), 0.01, activation_checkpointing=recompute)  # OPT's dropout must stay off
+    module = LoraModule(model.train(), 0.01, activation_checkpointing=recompute, **options)  # dropout stays off
     trainer.fit(module, curriculum)
 
     for epochs, size in ((1, 2), 8), ((3,), 16):
@@ -79,7 +80,7 @@ def batch():
 
 def for_training(model):
     checked = CheckedModel(model)
-    checked.check(Work("Training", [[5, 6, 7, 8]], lambda: 1))
+    checked.check(Work("Training", [[5, 6, 7, 8]], np.inf, lambda: 1))
     return checked.forward_pass(training=True)
 
 
@@ -88,11 +89,21 @@ def test_loras_dropout_is_on_in_training_whatever_the_mode():
     assert not torch.equal(forward.hidden(some.rows, some.places), forward.hidden(some.rows, some.places))
 
 
-def test_each_compiled_block_is_one_graph_with_the_same_result():
-    forward, some = for_training(tiny.adapted(tiny.model(), dropout=0)), batch()
-    expected = forward.hidden(some.rows, some.places)
-    forward.compile(backend="aot_eager", fullgraph=True)
-    torch.testing.assert_close(forward.hidden(some.rows, some.places), expected)
+def test_a_trainer_with_a_list_of_batches_and_no_curriculum():
+    module = LoraModule(tiny.adapted(tiny.model()))
+    loader = torch.utils.data.DataLoader([batch()], batch_size=None, collate_fn=lambda one: one)
+    lightning.Trainer(max_epochs=1, logger=False, **QUIET).fit(module, loader)
+    assert module.route.path == "tree"
+
+
+def test_a_new_adapter_is_the_same_whatever_the_weights_dtype():
+    models = tiny.model(), tiny.model().bfloat16()
+    adapters = [torch.manual_seed(0) and Adapter.of(with_lora(model, 4, 8, 0)) for model in models]
+    assert adapters[0].checksum == adapters[1].checksum
+    assert {(w.dtype, w.requires_grad) for w in models[1].parameters()} == {
+        (torch.bfloat16, False),
+        (torch.float32, True),
+    }
 
 
 def test_the_module_logs_the_mean_loss_of_the_last_ten_steps(tmp_path):

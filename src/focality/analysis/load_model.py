@@ -8,6 +8,7 @@ from focality.analysis.request import Request
 from focality.analysis.targets import TargetOpener
 from focality.measure.cache import Cache
 from focality.measure.model_facts import ModelFacts
+from focality.models.adapters import with_one_dtype
 from focality.models.loading import ModelSource
 from focality.runs.folder import RunFolder
 
@@ -17,7 +18,8 @@ def load_model(
 ) -> tuple[Any, Any]:
     """The model and tokenizer of a run's latest epoch, a checkpoint, an adapter or a model.
 
-    The model is on the CPU, in eval mode, and in the dtype of its files. The options are those of analyze.py.
+    The model is on the CPU, in eval mode, and in the dtype of its files, or in float32 if an adapter has whole
+    modules that need it. The options are those of analyze.py.
     """
     target = str(target)
     request = Request(
@@ -29,4 +31,4 @@ def load_model(
     else:
         [weights] = opener.model_or_adapter(target, target).weights
     source = ModelSource(weights.base)
-    return weights.load(source).eval(), source.tokenizer
+    return with_one_dtype(weights.load(source)).eval(), source.tokenizer

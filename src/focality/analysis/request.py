@@ -33,7 +33,7 @@ class Request:
     base_model: str | None = None
     accelerator: str = "auto"
     devices: int = 1
-    arithmetic: str = "float32"
+    arithmetic: str = "auto"
     cache: Path | None = None
     columns: Mapping[str, str] = field(default_factory=dict)  # of `prompts`
     answer: Sequence[Answer] = ()  # one for each of `prompt`

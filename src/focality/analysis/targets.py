@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -78,9 +79,14 @@ class TargetOpener:
         """The base model and the tokenizer that the user names, or else those that were recorded."""
         named = self._request.base_model, self._request.tokenizer
         if about is None:  # an adapter that was trained elsewhere says only what its base is called
+            if not (recorded.name or named[0]):
+                raise InputError(f"The adapter {target} names no base model. Name one with --base-model.")
+            if named[0] and self._several:
+                console.print(f"{target} is put on {named[0]}, in place of {recorded.name or 'no model'}.")
             base = self._locate_base(target, recorded, named[0], None if self._several else named[1])
             return base.with_tokenizer(named[1]) if base.lacks_tokenizer else base
-        choices = [named, (named[0], None), (None, named[1]), (None, None)] if self._several else [named]
+        # Each of the two is tried as it is named, and then as it was recorded.
+        choices = product((named[0], None), (named[1], None)) if self._several else [named]
         errors = []
         for choice in dict.fromkeys(choices):
             try:
@@ -96,6 +102,8 @@ class TargetOpener:
     ) -> ModelLocation:
         if model:
             base = ModelLocation.find(model)
+            if Path(base.name) == Path(target).expanduser().resolve():
+                raise InputError(f"{target} holds the adapter, so as its base model it would be adapted twice.")
         else:
             with blaming(f"Cannot load the base model of {target} (if it has moved, use --base-model)", InputError):
                 base = ModelLocation.recorded(recorded.name, recorded.revision)
@@ -111,7 +119,11 @@ def _locate(target: str) -> ModelLocation | Path:
     if path.is_file() or path.suffix == ".ckpt" or (path / "adapter_config.json").is_file():
         return path
     if path.is_dir() and not (path / "config.json").is_file():
-        raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.")
+        inside = sorted(
+            file.parent for name in ("config.json", "adapter_config.json") for file in path.glob(f"*/{name}")
+        )
+        hint = f" It holds some, such as {inside[0]}." if inside else ""
+        raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.{hint}")
     try:
         return ModelLocation.find(target)
     except InputError:

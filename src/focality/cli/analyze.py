@@ -54,7 +54,9 @@ def command(
     tokenizer: Annotated[str | None, _option("A folder or hub id, for a model that was saved without one.")] = None,
     accelerator: Literal["auto", "cpu", "cuda"] = "auto",
     devices: Annotated[int, _option("Processes that share the work.", min=1)] = 1,
-    arithmetic: Annotated[Literal["float32", "split", "float64"], _option("See docs/performance.md.")] = "float32",
+    arithmetic: Annotated[
+        Literal["auto", "float32", "split", "float64"], _option("By default the fastest that is accurate enough.")
+    ] = "auto",
     cache: Annotated[Path | None, _option("Where results are kept for reuse.", envvar="FOCALITY_CACHE")] = None,
     wandb: Annotated[bool, typer.Option("--wandb", help="Log the tables and figures to W&B too.")] = False,
     wandb_project: str = "focality",

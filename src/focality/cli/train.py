@@ -1,5 +1,6 @@
 """`python train.py` and `focality-train`."""
 
+import math
 import os
 from typing import Any
 
@@ -28,6 +29,7 @@ HINTS = {
     "'task'": "a task is trained with curriculum=own tasks.own.file=NAME",
 }
 OmegaConf.register_new_resolver("focality.folder_or", lambda value, default: os.path.expanduser(str(value or default)))  # noqa: PTH111
+OmegaConf.register_new_resolver("focality.product", lambda *factors: math.prod(factors))
 
 
 def main() -> None:
@@ -43,9 +45,11 @@ def main() -> None:
         except RecursionError as error:
             raise InputError("Bad settings: a file or a value is nested too deep.") from error
         except RuntimeError as error:
-            if "srun" not in str(error):
-                raise
-            raise InputError("hydra/launcher=slurm needs a SLURM cluster, and `srun` is not here.") from error
+            if 'Could not detect "srun"' in str(error):
+                raise InputError("hydra/launcher=slurm needs a SLURM cluster, and `srun` is not here.") from error
+            if type(error).__module__.startswith("submitit"):
+                raise InputError(f"A job of the sweep failed: {one_line(error)}") from error
+            raise
         except (OmegaConfBaseException, yaml.YAMLError) as error:
             raise InputError(f"Bad settings: {one_line(error).split(' object_type')[0]}") from error
 

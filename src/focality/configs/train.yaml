@@ -75,7 +75,7 @@ probe:
   answer_token: 1
   tasks: null
   every_n_steps: null
-  arithmetic: float32
+  arithmetic: auto
 
 trainer:
   accelerator: auto
@@ -84,7 +84,7 @@ trainer:
   precision: auto
   accumulate_grad_batches: 1
   activation_checkpointing: false
-  compile: false
+  compile: auto
 
 wandb:
   mode: auto

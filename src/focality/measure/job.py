@@ -11,7 +11,7 @@ from focality.games.focality import Profile
 from focality.games.roles import CONTEXT, Typology
 from focality.journal import Arrays, from_array, to_array
 from focality.measure.cache import Cache, key_of
-from focality.models.route import Route
+from focality.models.route import Route, worst
 from focality.probe.method import Method
 from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table
 from focality.tasks.answers import Continuation
@@ -45,7 +45,7 @@ class Job:
     answered: Sequence[Problem] = ()
     probed: Sequence[Problem] = ()
     methods: Sequence[Method] = (Method(),)  # those with the same mask share a forward pass
-    arithmetic: str = "float32"
+    arithmetic: str = "auto"
     studies: Sequence[Study] = ()
 
     @property
@@ -88,8 +88,7 @@ class Results:
     @property
     def route(self) -> Route | None:
         """If its parts were checked on different rows, the worst that was found."""
-        routes = [Route(*from_array(arrays["route"])) for arrays in self.found.values()]
-        return max(routes, key=lambda route: (route.path == "plain", route.difference or 0), default=None)
+        return worst(map(route_in, self.found.values()))
 
     def first_layer_is_blind(self, item: Method | Study) -> bool:
         return item in self.found and bool(self.found[item]["blind"])
@@ -120,9 +119,12 @@ class Results:
         )
 
 
-def pack_findings(route: Route | None, first_layer_is_blind: bool) -> Arrays:
-    """What only the weights can tell, kept beside each result."""
-    return {"route": to_array(route), "blind": np.array(first_layer_is_blind)}
+def pack_route(route: Route | None) -> Arrays:
+    return {"route": to_array(route)}
+
+
+def route_in(arrays: Arrays) -> Route:
+    return Route(*from_array(arrays["route"]))
 
 
 def pack_probed(probed: Mapping[int, ProbedPrompt]) -> Arrays:

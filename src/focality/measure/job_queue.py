@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from focality.cluster import cluster_environment
 from focality.errors import InputError, blaming
 from focality.measure.job import Job, Results
 from focality.measure.model_facts import ModelFacts, SavedAdapter
@@ -107,7 +108,8 @@ class JobQueue:
         from lightning.fabric import Fabric
         from lightning.fabric.strategies import DDPStrategy
 
-        fabric = Fabric(accelerator=accelerator, strategy=DDPStrategy(timeout=PATIENCE), devices=self._devices)
+        strategy, environment = DDPStrategy(timeout=PATIENCE), cluster_environment(self._devices)
+        fabric = Fabric(accelerator=accelerator, strategy=strategy, devices=self._devices, plugins=environment)
         fabric.launch()
         return fabric.device, Team.everyone()
 

@@ -11,12 +11,13 @@ from focality.games.interactions import Interactions
 from focality.journal import Arrays, Journal, to_array
 from focality.measure.cache import Cache, key_of
 from focality.measure.cost import Cost, head_rows, require_room
-from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_findings, pack_probed, unpack_probed
+from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_probed, pack_route, route_in, unpack_probed
 from focality.models.check import CheckedModel
 from focality.models.decoding import answer_nodes, greedy_answers
 from focality.models.parts import Parts
+from focality.models.route import worst
 from focality.probe.method import Method
-from focality.probe.planner import Planner, passes
+from focality.probe.planner import Planner, shared_passes
 from focality.probe.probe import Probe
 from focality.runs.tables import ProbedPrompt
 from focality.tasks.problem import Problem
@@ -63,7 +64,7 @@ class Measurer:
             with cache.journal(key_of(keys)) as journal:
                 found = compute(team, f"{label}: {what}" if team.rank == 0 else None, journal)
                 for item, key, arrays in zip(items, keys, found, strict=True):
-                    arrays |= pack_findings(checked.route, _first_layer_is_blind(checked, item))
+                    arrays["blind"] = np.array(_first_layer_is_blind(checked, item))
                     cache.write(key, arrays)
                     results.found[item] = arrays
 
@@ -78,7 +79,8 @@ class Measurer:
     def _answer(
         self, model: CheckedModel, problems: Sequence[Problem], team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
-        return [{"texts": to_array(greedy_answers(model, self._tokenizer, problems, team, label, journal))}]
+        answers = greedy_answers(model, self._tokenizer, problems, team, label, journal)
+        return [{"texts": to_array(answers)} | pack_route(model.route)]
 
     def _probe(
         self, model: CheckedModel, job: Job, methods: Sequence[Method], team: Team, label: str | None, journal: Journal
@@ -86,24 +88,25 @@ class Measurer:
         """For each method, the profiles of all prompts. A group's scores are dropped as soon as it has its profiles."""
         plan = self._planner(job.probed, methods)
         probe = Probe(model.inner, self._tokenizer, mask=methods[0].mask, arithmetic=job.arithmetic, team=team)
-        forward = probe.forward_pass(model, plan)
+        passes = probe.passes(model, plan)
         probed: dict[int, Sequence[ProbedPrompt]] = {}  # for each prompt, by method
         with progress(label, sum(plan.unshared_nodes)) as advance:
             for group, members in enumerate(plan.members):
                 name = f"profiles of group {group}"
                 if noted := team.from_first(partial(journal.get, name)):
                     found = list(unpack_probed(noted).values())
+                    probe.route = worst([probe.route, route_in(noted)])
                     advance(plan.unshared_nodes[group])
                 else:
-                    games = probe.games(forward, plan, group, methods, journal, advance)
+                    games = probe.games(passes, plan, group, methods, journal, advance)
                     found = [_reduced(game) for by_method in games for game in by_method]
-                    journal.put(name, pack_probed(dict(enumerate(found))))
+                    journal.put(name, pack_probed(dict(enumerate(found))) | pack_route(probe.route))
                     journal.drop(f"group {group}/")
                 for i, index in enumerate(members):
                     probed[index] = found[i * len(methods) : (i + 1) * len(methods)]
-        left_out = to_array(list(plan.left_out.items()))
+        common = {"left_out": to_array(list(plan.left_out.items()))} | pack_route(probe.route)
         for m in range(len(methods)):
-            yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | {"left_out": left_out}
+            yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | common
 
     def _study(
         self, model: CheckedModel, study: Study, arithmetic: str, team: Team, label: str | None, journal: Journal
@@ -111,14 +114,14 @@ class Measurer:
         problem, method = study
         probe = Probe(model.inner, self._tokenizer, **vars(method), arithmetic=arithmetic, team=team)
         plan = probe.plan([problem])
-        forward, masks = probe.forward_pass(model, plan), list(study.masks.values())
+        passes, masks = probe.passes(model, plan), list(study.masks.values())
         with progress(label, plan.unshared_nodes[0]) as advance:
-            [[game]] = probe.games(forward, plan, 0, [method], journal, advance)
-        tokens, positions = probe.by_position(problem, masks, forward) if masks else ([], np.empty(0))
+            [[game]] = probe.games(passes, plan, 0, [method], journal, advance)
+        tokens, positions = probe.by_position(problem, masks, passes) if masks else ([], np.empty(0))
         [continuation] = greedy_answers(model, self._tokenizer, [problem])
         read = {name: getattr(game, name) for name in ("token_ids", "sequence", "target", "contrast")}
         texts = {"continuation": continuation.written, "tokens": tokens, "read": read}
-        return [{"scores": game.scores, "positions": positions, "texts": to_array(texts)}]
+        return [{"scores": game.scores, "positions": positions, "texts": to_array(texts)} | pack_route(probe.route)]
 
 
 def _first_layer_is_blind(model: CheckedModel, item: Item) -> bool:
@@ -132,4 +135,4 @@ def _reduced(game: Interactions) -> ProbedPrompt:
 
 def _by_pass(job: Job) -> list[list[Method]]:
     """The methods that share each forward pass."""
-    return list(passes(job.methods, job.probed).values()) if job.probed else []
+    return list(shared_passes(job.methods, job.probed).values()) if job.probed else []

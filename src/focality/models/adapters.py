@@ -4,6 +4,7 @@ import hashlib
 import json
 import pickle
 import re
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -15,11 +16,13 @@ from safetensors.torch import save
 from torch import Tensor, nn
 
 from focality.errors import InputError, blaming
+from focality.models.module_state import Mode, attributes_replaced, running_states
 from focality.models.parts import default_lora_targets, is_linear, other_towers
 
 _CHECKSUM = "focality_sha256"  # in the file's metadata, since safetensors has no checksum of its own
 _NO_EFFECT = ("base_model_name_or_path", "revision", "inference_mode", "peft_version")
 _HAS_EMBEDDINGS = "focality_has_embeddings"  # set on a model whose adapter brought its own embeddings and head
+_WAS = "focality_dtype"  # set on a weight that has been widened
 # These starts take a part out of the base weights, at random or by data that is not saved with the adapter.
 _UNREPEATABLE = "pissa_niter", "corda", "astra", "loftq", "lora_ga"
 
@@ -88,7 +91,7 @@ class Adapter:
     def attach(self, model: Any, revision: str | None = None) -> Any:
         """The model with this adapter, which is trainable. Every weight must find its place."""
         if self.config.get("peft_type") != "LORA" or self.config.get("megatron_config"):  # it names an import
-            raise InputError(f"Only plain LoRA adapters can be loaded, and this is {self.config.get('peft_type')}.")
+            raise InputError(f"Only LoRA adapters can be loaded, and this is {self.config.get('peft_type')}.")
         if str(start := self.config.get("init_lora_weights")).startswith(_UNREPEATABLE):
             raise InputError(
                 f"The adapter began with {start}, which changed its base model in a way that cannot be repeated. "
@@ -109,18 +112,28 @@ class Adapter:
         """An adapter that was trained with added tokens has all the embeddings. True if they replace the base's."""
         embeddings = model.get_input_embeddings()
         path = next(name for name, module in model.named_modules() if module is embeddings)
-        pattern = rf"base_model\.model\.{re.escape(path)}(\.token_adapter)?(\.base_layer|\.original_module)?\.weight"
-        saved = {name: weight for name, weight in self.weights.items() if re.fullmatch(pattern, name)}
+        saved = {name: weight for name, weight in self.weights.items() if re.fullmatch(_whole_weight(path), name)}
         if not saved:
             return False
         weight = next(iter(saved.values()))
         if len(weight) != len(embeddings.weight):
+            self._require_a_head(model)
             with torch.random.fork_rng([]):  # the new rows are drawn, and then replaced
                 model.resize_token_embeddings(len(weight), mean_resizing=False)
         is_trained_whole = path.rpartition(".")[2] in (self.config.get("modules_to_save") or ())
         for module in model.get_input_embeddings(), model.get_output_embeddings():
             _widen(module.weight, weight.dtype)
         return not is_trained_whole or len(saved) > 1
+
+    def _require_a_head(self, model: Any) -> None:
+        head = model.get_output_embeddings()
+        path = next(name for name, module in model.named_modules() if module is head)
+        is_saved = any(re.fullmatch(_whole_weight(path), name) for name in self.weights)
+        if not is_saved and head.weight is not model.get_input_embeddings().weight:
+            raise InputError(
+                f"The adapter has embeddings for added tokens, but not their rows of {path}. "
+                "Save it with save_embedding_layers=True."
+            )
 
     def load_into(self, model: Any) -> None:
         """Replace the weights of the adapter that the model has."""
@@ -134,8 +147,24 @@ class Adapter:
             raise InputError(f"{misfit}: there is no place for {extra[0]}.")
 
 
+def _whole_weight(path: str) -> str:
+    """The pattern of the names under which PEFT saves a module's own weight."""
+    return rf"base_model\.model\.{re.escape(path)}(\.token_adapter)?(\.base_layer|\.original_module)?\.weight"
+
+
+def with_one_dtype(model: Any) -> Any:
+    """So that its own forward pass runs, though an adapter has widened some of its modules. Nothing is rounded."""
+    widened = [weight for name, weight in model.named_parameters() if hasattr(weight, _WAS) and "lora_" not in name]
+    if not all(torch.equal(weight.to(getattr(weight, _WAS)), weight) for weight in widened):
+        return model.float()
+    for weight in widened:
+        weight.data = weight.data.to(getattr(weight, _WAS))
+    return model
+
+
 def _widen(weight: Tensor, dtype: torch.dtype) -> None:
     """So that it holds values of this dtype without rounding them."""
+    vars(weight).setdefault(_WAS, weight.dtype)
     weight.data = weight.data.to(torch.promote_types(weight.dtype, dtype))
 
 
@@ -170,5 +199,8 @@ def with_lora(
         exclude_modules="|".join(rf"{re.escape(tower)}\..*" for tower in other_towers(model)) or None,
         fan_in_fan_out=any(type(module).__name__ == "Conv1D" for module in model.modules()),
     )
-    with blaming("lora.targets", ValueError):
+    with blaming("lora.targets", ValueError), ExitStack() as stack:
+        # PEFT would round the new adapter to the weights' dtype, so for a moment they pass for float32.
+        for module, state in running_states(model.requires_grad_(False), Mode()).items():
+            stack.enter_context(attributes_replaced(module, {"_parameters": state["_parameters"]}))
         return peft.get_peft_model(model, config, revision=revision)

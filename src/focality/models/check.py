@@ -1,8 +1,8 @@
 """Choosing between the tree and plain batches, by comparing the tree with the model's own forward pass."""
 
-from collections.abc import Callable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -10,39 +10,21 @@ import torch
 from torch import Tensor, nn
 
 from focality.errors import InputError, one_line
-from focality.models.forward_pass import ForwardPass, Places, Stream
-from focality.models.kernels import full_precision
+from focality.models.comparison import LOGITS, Sample, Values, Work, distance, distances
+from focality.models.forward_pass import ForwardPass, Mode, Quirks
+from focality.models.kernels import full_precision, has_tensor_cores
+from focality.models.matrices import has_hooks
 from focality.models.module_state import foreign_forward
 from focality.models.parts import Parts, language_model, outer_model
 from focality.models.plain_pass import PlainPass
-from focality.models.rounding_watch import RoundingWatch
 from focality.models.route import Route
-from focality.models.tree import common_length, padded
 from focality.models.tree_pass import TreePass
 from focality.terminal import console, is_first_process
 
-# For the distance between two vectors, as a share of the length of the model's own.
-TOLERANCE = {torch.float32: 3e-5, torch.float64: 1e-7}
-TAIL = 32  # the tokens at the end of each row whose taps are compared
-LOGITS = 2  # and those whose logits are
+TOLERANCE = {"float32": 1e-4, "float64": 1e-7}  # for a `distance`
+LONG_JOB = 5000  # tokens
+_OUT_OF_MEMORY = MemoryError, torch.OutOfMemoryError
 _announced: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
-
-
-class Work(NamedTuple):
-    """What a model is about to be run on."""
-
-    name: str
-    rows: Sequence[Sequence[int]]
-    saving: Callable[[], float]  # the tokens of plain batches for each node of the tree
-    mask: int = 0  # a token that takes the place of others
-
-
-class Difference(NamedTuple):
-    size: float
-    where: str
-
-
-Values = dict[str, Tensor]  # [places, width], by a description such as "the tap residual of layer 3"
 
 
 class CheckedModel:
@@ -52,203 +34,163 @@ class CheckedModel:
         self._outer, self.inner, self.parts = outer_model(holder), language_model(holder), Parts.of(holder)
         if getattr(self.inner, "is_quantized", False):
             raise InputError("The model is quantized, so it cannot be run to float32 accuracy. Load it unquantized.")
-        self._dtype = torch.float64 if self.inner.dtype == torch.float64 else torch.float32
-        self._stream, self._longest, self._is_separable = Stream(), 0, False
+        self._has_users_code = any(map(has_hooks, self._outer.modules())) or bool(foreign_forward(self._outer))
+        self._quirks, self._longest, self._packs = Quirks(), 0, False
+        self._passes: dict[tuple[type[ForwardPass], Mode], ForwardPass] = {}  # their packed weights are used again
         self.route: Route | None = None
 
     def check(self, work: Work) -> Route:
-        """It is done again only for longer rows than before."""
+        """It is done again only for longer rows than before, or other kernels."""
         longest = max(map(len, work.rows))
         self.parts.require_length(longest)
-        if (token := max(work.mask, *map(max, work.rows))) >= self.parts.vocabulary:
-            raise InputError(
-                f"The tokenizer gives the token {token}, and the model has only {self.parts.vocabulary} embeddings. "
-                "Is it this model's tokenizer?"
-            )
-        if self.route is None or (self.route.path == "tree" and longest > self._longest):
-            self.route, self._longest = self._find_route(self._sample(work)), longest
-        said = _announced.setdefault(self._outer, set())
-        if self.route.path == "plain" and work.name not in said and is_first_process():
-            said.add(work.name)
-            console.print(
-                f"{work.name} runs in plain batches and takes about {max(1, work.saving()):.2g} times as long, "
-                f"since {self.route.reason}."
-            )
+        self.parts.require_token(max(work.mask, *map(max, work.rows)))
+        packs = work.tokens >= LONG_JOB
+        is_covered = longest <= self._longest and packs == self._packs
+        self._packs = packs
+        if self.route is None or (self.route.path == "tree" and not is_covered):
+            sample = Sample.of(work, thorough=self._has_users_code or self.parts.rescales_positions)
+            self.route, self._longest = self._find_route(sample), longest
+        if self.route.path == "plain":
+            self._announce(work, self.route.reason)
         return self.route
+
+    @property
+    def arithmetics(self) -> list[str]:
+        """Those that are worth trying for this model and device, the fastest first."""
+        assert self.route is not None
+        device = self.forward_pass().device
+        if self.inner.dtype == torch.float64:
+            return ["float64"]
+        return ["split"] * has_tensor_cores(device, self.inner.dtype) + ["float32", "float64"]
 
     def forward_pass(self, arithmetic: str = "float32", *, training: bool = False) -> ForwardPass:
         assert self.route is not None
-        dtype = torch.float64 if arithmetic == "float64" else self._dtype
-        if self.route.path == "plain":
-            return self._plain(dtype, training=training)
-        return self._tree(dtype, training=training, split=arithmetic == "split")
+        return self._pass(TreePass if self.route.path == "tree" else PlainPass, Mode(arithmetic, training, self._packs))
 
     def first_layer_is_blind(self, tap: str) -> bool:
         """Whether the tap of layer 1 comes before any attention, and so sees the last token alone."""
         if not tap.endswith("_input"):
             return False
         self.parts.require_tap(tap)
-        plain, found = self._plain(self._dtype), list[Tensor]()
+        plain = self._pass(PlainPass, Mode(stock=True))
         plain.layers = 1
         with full_precision(plain.device), self._refusing():
-            plain.read(np.array([[5, 6, 7], [5, 8, 7]]), [tap], lambda _tap, _layer, features: found.extend(features))
-        return _distance(*found) < 1e-6
+            first, second = (plain.features(np.array([row]), tap) for row in ([5, 6, 7], [5, 8, 7]))
+        return distance(first, second) < 1e-6
 
-    def _plain(self, dtype: torch.dtype, *, training: bool = False) -> PlainPass:
-        return PlainPass(self._outer, self.parts, self._stream, dtype, training=training)
+    def _pass(self, kind: type[ForwardPass], mode: Mode) -> ForwardPass:
+        if (kind, mode) not in self._passes:
+            self._passes[kind, mode] = kind(self._outer, self.parts, self._quirks, mode)
+        return copy.copy(self._passes[kind, mode])
 
-    def _tree(self, dtype: torch.dtype, *, training: bool = False, split: bool = False) -> TreePass:
-        forward = TreePass(self._outer, self.parts, self._stream, dtype, training=training, split=split)
-        forward.has_separable_logits = self._is_separable
-        return forward
-
-    def _sample(self, work: Work) -> list[np.ndarray]:
-        """Batches of one length each. The first is the longest row and a sibling, which branches off from it."""
-        by_length = {len(row): list(row) for row in reversed(work.rows)}
-        lengths = sorted(by_length, reverse=True)
-        longest = by_length[lengths[0]]
-        longest = longest if len(longest) > 2 else (longest * 3)[:3]
-        changed = max(1, len(longest) - 4)
-        other = next(token for token in (work.mask, 0, 1) if token >= 0 and token != longest[changed])
-        sibling = [*longest[:changed], other, *longest[changed + 1 :]]
-        # Each length costs a pass over the weights, so others are tried only if a hook might depend on the length.
-        has_hooks = any(module._forward_hooks or module._forward_pre_hooks for module in self._outer.modules())
-        others = {lengths[len(lengths) // 2], lengths[-1]} - {lengths[0]} if has_hooks else ()
-        return [np.array([longest, sibling]), *(np.array([by_length[length]]) for length in sorted(others))]
-
-    def _find_route(self, sample: list[np.ndarray]) -> Route:
-        plain = self._plain(self._dtype)
-        with full_precision(plain.device):
+    def _find_route(self, sample: Sample) -> Route:
+        """With a user's code in the model, the truth is each row by itself, since `output[0]` may mean the only row."""
+        self._quirks.takes_one_row = self._has_users_code
+        with full_precision(self._pass(PlainPass, Mode(stock=True)).device):
             with self._refusing():
-                own = self._own_values(plain, sample)
+                own = self._own_values(sample, "float32")
+                if not self._has_users_code and sample.gap_before_the_branch(own) > 10 * TOLERANCE["float32"]:
+                    raise InputError("it is not causal: a token's features depend on later tokens or on chance")
             route = self._try_tree(sample, own)
             if route.path == "plain":
-                with self._refusing():
-                    self._require_plain_is_right(sample, own)
+                self._passes = {key: found for key, found in self._passes.items() if key[0] is PlainPass}
+                self._prepare_plain(sample, own)
         return route
 
-    def _own_values(self, plain: PlainPass, sample: list[np.ndarray]) -> Values:
-        found: dict[str, list[Tensor]] = {}
+    def _own_values(self, sample: Sample, arithmetic: str) -> Values:
+        plain = self._pass(PlainPass, Mode(arithmetic, stock=True))
+        assert isinstance(plain, PlainPass)
+        return sample.own_values(plain)
 
-        def take(tap: str, layer: int, features: Tensor) -> None:
-            found.setdefault(_describe(tap, layer), []).append(features)
-
-        with RoundingWatch() as watch:
-            for batch in sample:
-                places = _places([batch], TAIL)
-                index = places.rows * batch.shape[1] + places.positions
-                plain.whole(batch, index, self.parts.taps, take, LOGITS)
-        if watch.rounded_to:
-            raise InputError(f"it rounds its activations to {watch.rounded_to}, which makes high orders noise")
-        self._stream = plain.stream
-        values = {where: torch.cat(parts) for where, parts in found.items()}
-        if not all(value.isfinite().all() for where, value in values.items() if where != _describe("logits", 0)):
-            raise InputError("its activations are not finite")
-        return values
-
-    def _try_tree(self, sample: list[np.ndarray], own: Values) -> Route:
+    def _try_tree(self, sample: Sample, own: Values) -> Route:
         if name := foreign_forward(self._outer):
             is_dispatched = any(hasattr(module, "_hf_hook") for module in self._outer.modules())
             why = "the model is offloaded or spread over devices" if is_dispatched else f"{name} has a replaced forward"
             return Route("plain", None, why)
         try:
-            found = _largest(self._tree_values(self._dtype, sample), own)
-            agrees = found.size <= TOLERANCE[self._dtype]
-            if not agrees and found.size < 1:
-                # Rounding can grow in a sensitive model, or flip a choice of experts. Only a fault stays in float64.
-                exact = self._own_values(self._plain(torch.float64), sample)
-                agrees = _largest(self._tree_values(torch.float64, sample), exact).size <= TOLERANCE[torch.float64]
-        except (MemoryError, torch.OutOfMemoryError):
+            tree = self._pass(TreePass, Mode(packs=self._packs))
+            values = sample.values(tree)
+            found = distances(values, own)
+            beyond = [where for where, size in found.items() if size > TOLERANCE["float32"]]
+            largest = max(found.values())
+            if not beyond or (largest < 1 and self._agrees_in_float64(sample)):
+                self._quirks.has_separable_logits = LOGITS in values and self._is_separable(tree, sample, values)
+                return Route("tree", largest)
+        except _OUT_OF_MEMORY:
             raise
         except Exception as error:  # any architecture's code may fail on a pack, in any way
-            return Route("plain", None, f"the model's code does not run on a prefix tree ({type(error).__name__})")
-        if agrees:
-            return Route("tree", found.size)
-        why = f"a prefix tree differs from the model's own forward pass by {found.size:.1g}, first in {found.where}"
-        return Route("plain", found.size, why)
+            return Route("plain", None, f"the model's code does not run on a prefix tree ({one_line(error):.120})")
+        why = f"a prefix tree differs from the model's own forward pass by {largest:.1g}, first in {beyond[0]}"
+        return Route("plain", largest, why)
 
-    def _tree_values(self, dtype: torch.dtype, sample: list[np.ndarray]) -> Values:
-        forward, values = self._tree(dtype), Values()
+    def _agrees_in_float64(self, sample: Sample) -> bool:
+        """Rounding can grow in a sensitive model, or flip a choice of experts. Only a fault stays in float64."""
+        found = distances(
+            sample.values(self._pass(TreePass, Mode("float64", packs=self._packs))), self._own_values(sample, "float64")
+        )
+        return max(found.values()) <= TOLERANCE["float64"]
 
-        def take(tap: str, layer: int, features: Tensor) -> None:
-            values[_describe(tap, layer)] = features
+    def _is_separable(self, tree: ForwardPass, sample: Sample, values: Values) -> bool:
+        """Whether a few rows of the head give those tokens' logits. A hook on the logits may need all of them."""
+        head = self.inner.get_output_embeddings()
+        if type(head) is not nn.Linear or any(map(has_hooks, (self._outer, self.inner, head))):
+            return False
+        tokens: Tensor = values[LOGITS][0].topk(3).indices
+        hidden, expected = sample.before_the_logits(values), values[LOGITS][:, tokens]
+        return _holds(lambda: distance(tree.logits_from_some_rows(hidden, tokens), expected) <= TOLERANCE["float32"])
 
-        rows = padded([row for batch in sample for row in batch])
-        forward.read(rows, self.parts.taps, take, places=_places(sample, TAIL))
-        if not self.parts.head_weights:
-            return values
-        hidden = self._before_the_logits(values, sample)
-        take("logits", 0, logits := forward.logits(hidden))
-        ends = self._outer, self.inner, self.inner.get_output_embeddings()
-        has_hooks = any(module is not None and module._forward_hooks for module in ends)
-        self._is_separable = not has_hooks and _is_separable(forward, hidden, logits)
-        return values
-
-    def _before_the_logits(self, values: Values, sample: list[np.ndarray]) -> Tensor:
-        tapped = _places(sample, TAIL)
-        ends = np.array([batch.shape[1] for batch in sample for _ in batch])[tapped.rows]
-        return values[_describe("residual", self.parts.layers - 1)][np.flatnonzero(tapped.positions >= ends - LOGITS)]
-
-    def _require_plain_is_right(self, sample: list[np.ndarray], own: Values) -> None:
-        first, sibling = sample[0].tolist()
-        tail = min(TAIL, len(first))
-        shared = common_length(first, sibling) - (len(first) - tail)
-        outputs = own[_describe("residual", self.parts.layers - 1)]
-        if not _distance(outputs[:shared], outputs[tail : tail + shared]) <= 10 * TOLERANCE[torch.float32]:
-            raise InputError("it is not causal: a token's features depend on later tokens, on other rows or on chance")
-        if not self.parts.head_weights:
+    def _prepare_plain(self, sample: Sample, own: Values) -> None:
+        """Find out whether rows may share a batch, and whether logits follow from the last block's output alone."""
+        quirks = self._quirks
+        if quirks.takes_one_row:
+            quirks.takes_one_row = False
+            quirks.takes_one_row = not _holds(lambda: self._batches_agree(sample, own))
+        if LOGITS not in own or _holds(lambda: self._lens_agrees(sample, own)):
             return
-        lens = self._plain(self._dtype).logits(self._before_the_logits(own, sample))
-        # A hook may treat the last token apart, and the lens takes each token for the last.
-        last = np.cumsum([min(LOGITS, batch.shape[1]) for batch in sample for _ in batch]) - 1
-        if not _distance(lens[last], own[_describe("logits", 0)][last]) <= TOLERANCE[torch.float32]:
-            raise InputError(f"its logits do not follow from the output of the last block in {self.parts.blocks}")
+        why = f"its logits do not follow from the output of the last block in {self.parts.blocks}"
+        if not self._has_users_code:
+            raise InputError(f"This {self.parts.model_type} model cannot be measured: {why}.")
+        quirks.why_no_logits = f"With this model's hooks only features can be scored, since {why}."
+
+    def _batches_agree(self, sample: Sample, own: Values) -> bool:
+        if max(distances(self._own_values(sample, "float32"), own).values()) <= TOLERANCE["float32"]:
+            return True
+        together = self._own_values(sample, "float64")
+        self._quirks.takes_one_row = True
+        return max(distances(together, self._own_values(sample, "float64")).values()) <= TOLERANCE["float64"]
+
+    def _lens_agrees(self, sample: Sample, own: Values) -> bool:
+        """A hook may treat the last token apart, and the lens takes each token for the last."""
+        last = sample.last_logits
+        lens = self._pass(PlainPass, Mode(stock=True)).logits(sample.before_the_logits(own)[last])
+        return distance(lens, own[LOGITS][last]) <= TOLERANCE["float32"]
+
+    def _announce(self, work: Work, reason: str) -> None:
+        said = _announced.setdefault(self._outer, set())
+        if work.name not in said and is_first_process():
+            said.add(work.name)
+            times = work.saving()
+            longer = f"about {times:.2g} times as long" if times >= 1.1 else "little longer"
+            singly = ", of one row for its hooks," * self._quirks.takes_one_row
+            console.print(f"{work.name} runs in plain batches{singly} and takes {longer}, since {reason}.")
 
     @contextmanager
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except (MemoryError, torch.OutOfMemoryError):
+        except _OUT_OF_MEMORY:
             raise
         except Exception as error:
-            why = (
-                str(error)
-                if isinstance(error, InputError)
-                else f"its forward pass fails in float32 ({one_line(error)})"
-            )
-            raise InputError(f"This {self.parts.model_type} model cannot be measured: {why}.") from error
+            why = error if isinstance(error, InputError) else f"its forward pass fails in float32 ({one_line(error)})"
+            hint = " Its hooks are given float32 or float64, whatever its dtype." * self._has_users_code
+            raise InputError(f"This {self.parts.model_type} model cannot be measured: {why}.{hint}") from error
 
 
-def _describe(tap: str, layer: int) -> str:
-    return "the logits" if tap == "logits" else f"the tap {tap} of layer {layer + 1}"
-
-
-def _places(sample: list[np.ndarray], last: int) -> Places:
-    """The last tokens of each row, with the rows counted through all batches."""
-    lengths = [batch.shape[1] for batch in sample for _ in batch]
-    pairs = [(row, position) for row, length in enumerate(lengths) for position in range(max(0, length - last), length)]
-    return Places(*np.array(pairs).T)
-
-
-def _distance(found: Tensor, own: Tensor) -> float:
-    """The largest among the vectors. Logits that a model has set to -inf on both sides count as equal."""
-    gaps = torch.where(found == own, 0, found.double() - own).norm(dim=-1)
-    sizes = own.double().nan_to_num(posinf=0, neginf=0).clamp(min=-1e9).norm(dim=-1)
-    return float((gaps / sizes.clamp(min=1e-30)).nan_to_num(nan=1e30, posinf=1e30).max())
-
-
-def _largest(found: Values, own: Values) -> Difference:
-    """With the first place, in the order of the forward pass, that is beyond the tolerance."""
-    sizes = {where: _distance(found[where], values) for where, values in own.items()}
-    first = next((where for where, size in sizes.items() if size > TOLERANCE[torch.float32]), "")
-    return Difference(max(sizes.values()), first)
-
-
-def _is_separable(forward: TreePass, hidden: Tensor, logits: Tensor) -> bool:
-    """Whether a few rows of the head give those tokens' logits. A hook on the logits may need all of them."""
-    tokens = logits.topk(3).indices[0]
-    forward.has_separable_logits = True
+def _holds(test: Callable[[], bool]) -> bool:
+    """It runs the model's code on shapes that the code may not expect."""
     try:
-        return _distance(forward.some_logits(hidden, tokens), logits[:, tokens]) <= TOLERANCE[torch.float32]
-    except (RuntimeError, IndexError):
+        return test()
+    except _OUT_OF_MEMORY:
+        raise
+    except Exception:
         return False

@@ -8,7 +8,8 @@ import numpy as np
 
 from focality.journal import Arrays, Journal, from_array, to_array
 from focality.models import tree
-from focality.models.check import CheckedModel, Work
+from focality.models.check import CheckedModel
+from focality.models.comparison import Work
 from focality.models.forward_pass import ForwardPass
 from focality.models.kernels import full_precision
 from focality.models.parts import Parts
@@ -37,7 +38,7 @@ def greedy_answers(
     prompts = [example.prompt for example in encode_examples(tokenizer, problems)]
     rows, order = _sorted_rows(prompts)
     graders = [problems[i].grader for i in order]
-    model.check(Work("Accuracy", prompts, lambda: _saving(rows, graders)))
+    model.check(Work("Accuracy", prompts, sum(map(len, prompts)), lambda: _saving(rows, graders)))
     forward = model.forward_pass()
     node_bytes = 2 * 4 * model.parts.layers * model.parts.width
     limit = max(256, min(MAX_NODES, MEMORY_BYTES // node_bytes))

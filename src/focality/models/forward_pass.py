@@ -2,22 +2,26 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.checkpoint import checkpoint
 
 from focality.errors import InputError
 from focality.models.hardware import device_of
-from focality.models.module_state import attributes_replaced, stand_in
+from focality.models.module_state import Mode, attributes_replaced, stand_in
 from focality.models.parts import Parts, language_model
 from focality.models.widening import Float64
 
 Take = Callable[[str, int, Tensor], None]  # a tap, a layer counted from 0, and its features [places, width]
+# Without cuDNN's, which gives NaN gradients for some lengths under a mask, and plans anew for each shape.
+_ATTENTION_KERNELS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 BLANK = -2  # a token that stands for the embedding `ForwardPass.blank`
 
 
@@ -64,6 +68,16 @@ class Stream:
         return tensor if self.beside is None else (tensor, *[None] * self.beside)
 
 
+@dataclass
+class Quirks:
+    """What the check has found out about a model. All its forward passes share one."""
+
+    stream: Stream = field(default_factory=Stream)
+    takes_one_row: bool = False  # its hooks work only on batches of one row
+    why_no_logits: str = ""
+    has_separable_logits: bool = False  # some rows of the head's matrix give those tokens' logits
+
+
 class _LastTap(Exception):
     """Ends a forward pass that has nothing left to read."""
 
@@ -71,15 +85,13 @@ class _LastTap(Exception):
 class ForwardPass(ABC):
     """`CheckedModel` makes these. Make a new one after moving the model, or changing its hooks or adapters."""
 
-    def __init__(self, outer: nn.Module, parts: Parts, stream: Stream, dtype: torch.dtype, *, training: bool) -> None:
-        self._original = self._outer = outer
-        self._model = language_model(outer)
+    def __init__(self, outer: nn.Module, parts: Parts, quirks: Quirks, mode: Mode) -> None:
+        self._outer, self._model = outer, language_model(outer)
         self._blocks = self._model.get_submodule(parts.blocks)
-        self.parts, self.stream, self.dtype, self.device = parts, stream, dtype, device_of(self._model)
+        self.parts, self._quirks, self._mode = parts, quirks, mode
+        self.dtype, self.device = mode.dtype(self._model), device_of(self._model)
         self.layers = parts.layers  # those that are read; lower it to stop sooner
         self.blank: Tensor | None = None
-        self.has_separable_logits = False  # whether some rows of the head's matrix give those tokens' logits
-        self._training = training
 
     @property
     def pack_size(self) -> int:
@@ -104,20 +116,23 @@ class ForwardPass(ABC):
     def writing(self, rows: np.ndarray, spare_tokens: int) -> Writing:
         """For rows in tree order, which will grow by about `spare_tokens` in all."""
 
-    @abstractmethod
     def recompute_activations(self) -> None:
         """Keep only each block's input for the backward pass."""
 
-    def in_float64(self) -> Self:
-        other = type(self)(self._original, self.parts, self.stream, torch.float64, training=False)
-        other.blank, other.has_separable_logits = self.blank, self.has_separable_logits
-        return other
+        def again(forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            with self._running():  # the backward pass calls it outside ours
+                return forward(*args, **kwargs)
+
+        for block in self._blocks:
+            self._state_of(block)["forward"] = partial(checkpoint, again, block.forward, use_reentrant=False)
+
+    def features(self, rows: np.ndarray, tap: str, places: Places | None = None) -> Tensor:
+        """Of the last layer that is read."""
+        return last_taken(lambda take: self.read(rows, [tap], take, places=places))
 
     def hidden(self, rows: np.ndarray, places: Places | None = None) -> Tensor:
         """The last block's output."""
-        found = []
-        self.read(rows, ["output"], lambda _tap, _layer, features: found.append(features), places=places)
-        return found[0]
+        return self.features(rows, "output", places)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """For a block's output. From any block but the last, this is the lens.
@@ -126,21 +141,26 @@ class ForwardPass(ABC):
         its head, and any scale or cap.
         """
         self.parts.require_head()
-        output = self.stream.output(hidden)
+        if self._quirks.why_no_logits:
+            raise InputError(self._quirks.why_no_logits)
+        output = self._quirks.stream.output(hidden)
         with self._running():
             blocks = {name: stand_in(block, lambda *_, **__: output) for name, block in self._blocks._modules.items()}
             with attributes_replaced(self._blocks, {"_modules": blocks}):
                 result = self._call(torch.zeros(len(hidden), 1, dtype=torch.long, device=self.device))
-        return logits_in(result)[:, 0].to(self.device)
+        return logits_in(result).squeeze(1).to(self.device)
 
     def some_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
         """[rows, tokens]."""
-        head = self._model.get_output_embeddings()
-        if self.has_separable_logits and type(head) is nn.Linear:
-            rows = {name: weight if weight is None else weight[tokens] for name, weight in head._parameters.items()}
-            with attributes_replaced(head, {"_parameters": rows}):
-                return self.logits(hidden)
+        if self._quirks.has_separable_logits:
+            return self.logits_from_some_rows(hidden, tokens)
         return torch.cat([self.logits(rows)[:, tokens] for rows in hidden.split(160)])
+
+    def logits_from_some_rows(self, hidden: Tensor, tokens: Tensor) -> Tensor:
+        head = self._model.get_output_embeddings()
+        rows = {name: weight if weight is None else weight[tokens] for name, weight in head._parameters.items()}
+        with attributes_replaced(head, {"_parameters": rows}):
+            return self.logits(hidden)
 
     def predictions(self, hidden: Tensor) -> Tensor:
         """The most likely next tokens, found for a few rows at a time since logits are wide."""
@@ -157,8 +177,15 @@ class ForwardPass(ABC):
     def tensor(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
 
-    def _running(self) -> AbstractContextManager[Any]:
-        return Float64() if self.dtype == torch.float64 and not self._training else nullcontext()
+    @abstractmethod
+    def _state_of(self, module: nn.Module) -> dict[str, Any]:
+        """The attributes that a module has while it runs."""
+
+    @contextmanager
+    def _running(self) -> Iterator[None]:
+        is_float64 = self.dtype == torch.float64 and not self._mode.training
+        with sdpa_kernel(_ATTENTION_KERNELS), Float64() if is_float64 else nullcontext():
+            yield
 
     def _call(self, tokens: Tensor, **inputs: Any) -> Any:
         return self._outer(input_ids=tokens, use_cache=False, **{"attention_mask": torch.ones_like(tokens)} | inputs)
@@ -203,7 +230,7 @@ class ForwardPass(ABC):
             reached(site, _by_token(given, *batch.shape))
 
         def after(site: tuple[str, int], _module: nn.Module, _args: Any, output: Any) -> None:
-            reached(site, self.stream.by_token(output))
+            reached(site, self._quirks.stream.by_token(output))
 
         with ExitStack() as hooks:
             for site in waiting:
@@ -220,6 +247,12 @@ class ForwardPass(ABC):
             yield tokens.clamp(min=0)
         if waiting:
             raise InputError(f"its forward pass never reaches the tap {waiting[0][0]} of layer {waiting[0][1] + 1}")
+
+
+def last_taken(read: Callable[[Take], None]) -> Tensor:
+    found = []
+    read(lambda _tap, _layer, features: found.append(features))
+    return found[-1]
 
 
 def logits_in(result: Any) -> Tensor:

@@ -8,7 +8,7 @@ import psutil
 import torch
 
 from focality.errors import InputError
-from focality.models.kernels import full_precision
+from focality.models.kernels import full_precision, widening_linear
 
 
 def pick_accelerator(wanted: str, devices: int = 1) -> str:
@@ -16,6 +16,11 @@ def pick_accelerator(wanted: str, devices: int = 1) -> str:
     count = torch.cuda.device_count()
     if wanted == "cpu" or (wanted == "auto" and not count):
         return "cpu"
+    if count and not torch.cuda.is_available():  # counting them does not ask the driver for anything
+        raise InputError(
+            f"This torch is built for CUDA {torch.version.cuda}, which the GPU's driver cannot run. Update the driver, "
+            "install a torch that is built for the CUDA version that nvidia-smi shows, or set the accelerator to cpu."
+        )
     if count < devices:
         raise InputError(f"{devices} CUDA devices were asked for, and this machine has {count}.")
     return "cuda"
@@ -37,7 +42,7 @@ def matmul_rate(accelerator: str, tries: int = 5) -> float:
     size = 1024 if accelerator == "cpu" else 4096
     matrix = torch.ones(size, size, device=accelerator)
     with full_precision(matrix.device):
-        return 2 * size**3 / min(seconds(lambda: matrix @ matrix) for _ in range(tries))
+        return 2 * size**3 / min(seconds(lambda: widening_linear(matrix, matrix, None)) for _ in range(tries))
 
 
 def require_memory(size: float, what: str, advice: str) -> None:

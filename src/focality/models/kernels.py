@@ -1,15 +1,27 @@
 """The arithmetic of the forward pass: as accurate as float32, whatever dtype the weights have."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 SLAB = 2**21  # weights widened at a time on a CPU: few enough to stay in its cache until they are used
+_HAS_WIDE_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+
+
+class Activation(NamedTuple):
+    """One that oneDNN applies to a product as it writes it."""
+
+    name: str
+    variant: str = ""
+
+
+NO_ACTIVATION = Activation("none")
 
 
 @contextmanager
@@ -30,21 +42,48 @@ def full_precision(device: torch.device) -> Iterator[None]:
             backend.fp32_precision = precision
 
 
-def widening_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """x @ weight.T + bias in x's dtype, without ever holding a widened copy of the model."""
-    # Slabs also make a CPU faster on a matrix as large as a vocabulary's, even with nothing to widen.
-    as_it_is = weight.dtype == x.dtype and (weight.numel() <= 8 * SLAB or not x.is_cpu)
-    if as_it_is or torch.is_autocast_enabled(x.device.type):
-        return functional.linear(x, weight, bias)
+def suits_onednn(x: Tensor) -> bool:
+    """With AVX-512, oneDNN's float32 products are up to twice as fast as those of torch's default library.
+
+    The processor's features decide, and never a timing, so that a resumed run rounds as it did before.
+    """
+    return (
+        _HAS_WIDE_ONEDNN
+        and x.is_cpu
+        and x.dtype == torch.float32
+        and x.numel() > 0
+        and not torch.compiler.is_compiling()
+    )
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation = NO_ACTIVATION) -> Tensor:
+    """The weight is float32, and may be `packed`. It has no gradient."""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation.name, [], activation.variant)
+
+
+def packed(weight: Tensor) -> Tensor:
+    """A float32 copy in the layout that oneDNN would otherwise make for each product."""
+    return torch.ops.mkldnn._reorder_linear_weight(weight.detach().float().contiguous(), 1024)
+
+
+def widening_linear(x: Tensor, weight: Tensor, bias: Tensor | None, activation: Activation = NO_ACTIVATION) -> Tensor:
+    """x @ weight.T + bias in x's dtype, without a gradient, and without ever holding a widened copy of the model.
+
+    An activation needs an `x` that `suits_onednn`.
+    """
+    multiply: Callable[..., Tensor] = (
+        partial(onednn_linear, activation=activation) if suits_onednn(x) else functional.linear
+    )
     bias = None if bias is None else bias.to(x.dtype)
     step = max(256, (SLAB if x.is_cpu else 32 * SLAB) // weight.shape[1])
-    if step >= len(weight) or torch.is_grad_enabled():
-        return functional.linear(x, weight.to(x.dtype), bias)
+    # Slabs also make a CPU faster on a matrix as large as a vocabulary's, even with nothing to widen.
+    if step >= len(weight) or (weight.dtype == x.dtype and (weight.numel() <= 8 * SLAB or not x.is_cpu)):
+        return multiply(x, weight.to(x.dtype), bias)
     result = x.new_empty(*x.shape[:-1], len(weight))
-    rows, columns = x.reshape(-1, x.shape[-1]), result.view(-1, len(weight))
-    for part, place in zip(weight.split(step), columns.split(step, 1), strict=True):
-        torch.mm(rows, part.to(x.dtype).T, out=place)
-    return result if bias is None else result.add_(bias)
+    for start in range(0, len(weight), step):
+        part = slice(start, start + step)
+        result[..., part] = multiply(x, weight[part].to(x.dtype), None if bias is None else bias[part])
+    return result
 
 
 def split_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -64,12 +103,19 @@ def split_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     terms = rest.new_empty(2 if weight.dtype == torch.float16 else 3, *rows.shape, dtype=weight.dtype)
     for term in terms:
         rest -= term.copy_(rest)
-    if x.is_cuda:
-        products = torch.mm(terms.flatten(0, 1), weight.T, out_dtype=torch.float32)
-    else:  # the same products, for checking the method where there are no tensor cores
-        products = widening_linear(terms.flatten(0, 1).float(), weight, None)
+    products = tensor_core_product(terms.flatten(0, 1), weight)
     result = products.view(len(terms), len(rows), -1).sum(0).div_(scale)
     return (result if bias is None else result.add_(bias)).view(*x.shape[:-1], -1)
+
+
+def tensor_core_product(x: Tensor, weight: Tensor) -> Tensor:
+    """Of two 16-bit matrices, in float32. A CPU gives the same products, for checking the method."""
+    return torch.mm(x, weight.T, out_dtype=torch.float32) if x.is_cuda else widening_linear(x.float(), weight, None)
+
+
+def has_tensor_cores(device: torch.device, dtype: torch.dtype) -> bool:
+    since = {torch.float16: (7, 0), torch.bfloat16: (8, 0)}
+    return device.type == "cuda" and dtype in since and torch.cuda.get_device_capability(device) >= since[dtype]
 
 
 def tanh_gelu(x: Tensor) -> Tensor:
@@ -79,3 +125,20 @@ def tanh_gelu(x: Tensor) -> Tensor:
     # (1 + tanh(u)) / 2 is sigmoid(2u), and a CPU's sigmoid is several times faster than its tanh.
     k = 2 * math.sqrt(2 / math.pi)
     return torch.addcmul(x.new_tensor(k), x, x, value=0.044715 * k).mul_(x).sigmoid_().mul_(x)
+
+
+class SummedCrossEntropy(torch.autograd.Function):
+    """Logits are wide, and torch's own takes twice as many passes over them."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, labels: Tensor) -> Tensor:
+        top, at_labels = logits.amax(1, keepdim=True), labels[:, None]
+        weights = (logits - top).exp_()
+        total = weights.sum(1, keepdim=True)
+        ctx.save_for_backward(weights, total, at_labels)
+        return (total.log() + top - logits.gather(1, at_labels)).sum()
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        weights, total, at_labels = ctx.saved_tensors
+        return (weights * (gradient / total)).scatter_add_(1, at_labels, -gradient.expand(at_labels.shape)), None

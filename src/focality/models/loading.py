@@ -38,7 +38,7 @@ class ModelSource:
             raise missing
         options = self._options | ({"revision": None} if folder else {})
         with blaming(f"Cannot load the tokenizer of {folder or self.name}", Exception):  # it raises bare Exceptions
-            tokenizer = AutoTokenizer.from_pretrained(folder or self.name, config=self.config, **options)
+            tokenizer = AutoTokenizer.from_pretrained(folder or self.name, **options)
         require_offsets(tokenizer)
         if not tokenizer.encode("1", add_special_tokens=False):  # transformers makes up an empty one
             raise missing
@@ -58,17 +58,13 @@ class ModelSource:
     def parts(self) -> Parts:
         return Parts.of(self.skeleton)
 
-    def load(self, *, float32: bool = False) -> Any:
-        """The model on the CPU, in the dtype of its files, or widened to float32."""
+    def load(self) -> Any:
+        """The model on the CPU, in the dtype of its files."""
         config = copy.deepcopy(self.config)
         config.dtype = config.get_text_config().dtype = None  # it can name a narrower dtype than the files have
         with blaming(f"Cannot load the weights of {self.name}", OSError, RuntimeError, ValueError, SafetensorError):
             model, found = self._auto_class.from_pretrained(
-                self.name,
-                config=config,
-                dtype=torch.float32 if float32 else "auto",
-                output_loading_info=True,
-                **self._options,
+                self.name, config=config, dtype="auto", output_loading_info=True, **self._options
             )
         if missing := sorted(found["missing_keys"]):  # transformers would fill them at random
             raise InputError(f"The files of {self.name} lack {len(missing)} weights, such as {missing[0]}.")

@@ -45,13 +45,23 @@ def register_parts(
 
 def outer_model(holder: Any) -> Any:
     """The module that is called with tokens: the Hugging Face model, or PEFT's wrapper around it."""
-    for module in holder.modules():
-        if _is_a(module, "PeftModel") or _is_a(module, "PreTrainedModel"):
-            adapter = getattr(module, "active_peft_config", None)
-            if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
-                raise InputError("Adapters that add or look for tokens, such as prompt tuning, are not supported.")
-            return module
-    raise InputError(f"{type(holder).__name__} holds no Hugging Face language model.")
+    found = _outermost_models(holder)
+    if len(found) > 1:  # as with a frozen reference beside the model that learns
+        found = [model for model in found if any(weight.requires_grad for weight in model.parameters())] or found
+    if len(found) != 1:
+        advice = "several Hugging Face models. Name one with `model=`" if found else "no Hugging Face language model"
+        raise InputError(f"{type(holder).__name__} holds {advice}.")
+    adapter = getattr(found[0], "active_peft_config", None)
+    if adapter and (adapter.is_prompt_learning or getattr(adapter, "alora_invocation_tokens", None)):
+        raise InputError("Adapters that add or look for tokens, such as prompt tuning, are not supported.")
+    return found[0]
+
+
+def _outermost_models(holder: Any) -> list[Any]:
+    if _is_a(holder, "PeftModel") or _is_a(holder, "PreTrainedModel"):
+        return [holder]
+    found = list(dict.fromkeys(model for child in holder.children() for model in _outermost_models(child)))
+    return [model for model in found if not any(other is not model and model in other.modules() for other in found)]
 
 
 def language_model(holder: Any) -> Any:
@@ -79,6 +89,7 @@ class Parts:
     sublayers: dict[str, list[list[str]]]  # for a tap and each block, the paths from it whose input is read
     layers: int
     max_length: int
+    rescales_positions: bool  # by the length of its input, which in a pack is that of the longest row
     width: int
     vocabulary: int  # rows of the embeddings
     block_weights: int  # that one token is multiplied by, in all blocks
@@ -89,7 +100,9 @@ class Parts:
         model = language_model(holder)
         config, named = model.config.get_text_config(decoder=True), _exception(model)
         path = named.blocks or _find_blocks(model)
-        blocks = [uncompiled(block) for block in _submodule(model, path)]
+        if not _is_a(_submodule(model, path), "ModuleList"):
+            raise InputError(f"register_parts names {path!r} as the blocks, but that is not a ModuleList.")
+        blocks = [uncompiled(block) for block in model.get_submodule(path)]
         sublayers = {
             "attention_input": [_sublayers(block, named.attention, *_ATTENTION) for block in blocks],
             "mlp_input": [_sublayers(block, named.mlp, *_MLP) for block in blocks],
@@ -102,6 +115,7 @@ class Parts:
             sublayers={tap: paths for tap, paths in sublayers.items() if all(paths)},
             layers=len(blocks),
             max_length=limit if limit > 0 else 2**31,
+            rescales_positions=bool(re.search("longrope|dynamic", str(getattr(config, "rope_parameters", "")))),
             width=getattr(config, "hidden_size", embeddings.shape[-1]),
             vocabulary=len(embeddings),
             block_weights=sum(_active_weights(block, config) for block in blocks),
@@ -126,6 +140,13 @@ class Parts:
                 f"blocks. Choose from: {', '.join(self.taps)}."
             )
 
+    def require_token(self, token: int) -> None:
+        if token >= self.vocabulary:
+            raise InputError(
+                f"The tokenizer gives the token {token}, and the model has only {self.vocabulary} embeddings. "
+                "Is it this model's tokenizer?"
+            )
+
     def require_length(self, tokens: int) -> None:
         if tokens > self.max_length:
             raise InputError(f"A prompt is too long: it needs {tokens} tokens, and the model takes {self.max_length}.")
@@ -144,14 +165,17 @@ def default_lora_targets(model: Any) -> list[str]:
     if not found:
         raise InputError(f"No attention was found in this {parts.model_type} model. Name its modules in lora.targets.")
     # A bare name is the usual way to write it, but it may also stand for a cross-attention's, which text never runs.
-    others = {name.rpartition(".")[2] for name, _ in blocks.named_modules() if not name.endswith(tuple(found))}
-    names = [path if path.rpartition(".")[2] in others else path.rpartition(".")[2] for path in found]
-    return list(dict.fromkeys(names))
+    others = {_bare(name) for name, _ in blocks.named_modules() if not name.endswith(tuple(found))}
+    return list(dict.fromkeys(path if _bare(path) in others else _bare(path) for path in found))
+
+
+def _bare(path: str) -> str:
+    return path.rpartition(".")[2]
 
 
 def _query_and_value(sublayer: Any) -> list[str]:
     matrices = [name for name, module in sublayer.named_modules() if is_linear(module)]
-    matching = [name for name in matrices if re.fullmatch(_QUERY_OR_VALUE, name.rpartition(".")[2])]
+    matching = [name for name in matrices if re.fullmatch(_QUERY_OR_VALUE, _bare(name))]
     nearest = min((name.count(".") for name in matching), default=0)
     return [name for name in matching if name.count(".") == nearest] or matrices[:1]
 

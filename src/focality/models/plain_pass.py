@@ -1,6 +1,7 @@
 """The forward pass that is right for any model: its own, on plain batches."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+import math
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
@@ -8,11 +9,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from focality.errors import InputError
-from focality.models.forward_pass import ForwardPass, Places, Stream, Take, logits_in
-from focality.models.module_state import attributes_replaced, running_states
+from focality.models.forward_pass import ForwardPass, Places, Quirks, Stream, Take, logits_in
+from focality.models.matrices import Matrix, is_plain_linear, kernels_for
+from focality.models.module_state import Mode, attributes_replaced, running_states
 from focality.models.parts import Parts
 from focality.models.tree import PAD, lengths
 
@@ -23,10 +24,18 @@ class PlainPass(ForwardPass):
     The rows of a batch have one length. So nothing is padded, and a hook's `[:, -1]` is each row's last token.
     """
 
-    def __init__(self, outer: nn.Module, parts: Parts, stream: Stream, dtype: torch.dtype, *, training: bool) -> None:
-        super().__init__(outer, parts, stream, dtype, training=training)
-        self._states = running_states(outer, dtype, training=training)
+    def __init__(self, outer: nn.Module, parts: Parts, quirks: Quirks, mode: Mode) -> None:
+        super().__init__(outer, parts, quirks, mode)
+        self._states = running_states(outer, mode)
         self._is_running = False
+        options = kernels_for(mode, parts)
+        for module, state in self._states.items():
+            if is_plain_linear(module) and "forward" not in vars(module) and not mode.stock:
+                state["forward"] = Matrix(module, options, state["_parameters"].get("weight"))
+
+    @property
+    def takes_one_row(self) -> bool:
+        return self._quirks.takes_one_row
 
     def read(
         self,
@@ -36,18 +45,20 @@ class PlainPass(ForwardPass):
         stem: Sequence[int] = (),
         places: Places | None = None,
     ) -> None:
+        places = places or Places(np.arange(len(rows)), lengths(rows) - 1)
         rows = np.hstack([np.tile(np.array(stem, rows.dtype), (len(rows), 1)), rows])
         sizes = lengths(rows)
         self.parts.require_length(sizes.max())
-        row_of, positions = (places.rows, places.positions + len(stem)) if places else (np.arange(len(rows)), sizes - 1)
         found: dict[tuple[str, int], list[Tensor]] = {}
-        order = []
-        for members in self._batches(sizes):
-            [inside] = np.isin(row_of, members).nonzero()
-            length = sizes[members[0]]
-            index = np.searchsorted(members, row_of[inside]) * length + positions[inside]
-            self._read_batch(rows[members, :length], index, taps, partial(_append, found))
-            order.append(inside)
+        order = []  # of the places, as the batches give them
+        with self._running():
+            for members in self._batches(sizes):
+                [inside] = np.isin(places.rows, members).nonzero()
+                length = sizes[members[0]]
+                row_in_batch = np.searchsorted(members, places.rows[inside])
+                index = row_in_batch * length + len(stem) + places.positions[inside]
+                self._read_batch(rows[members, :length], index, taps, partial(_append, found))
+                order.append(inside)
         as_given = self.tensor(np.argsort(np.concatenate(order)))
         for site in list(found):
             take(*site, torch.cat(found.pop(site)).index_select(0, as_given))
@@ -55,15 +66,22 @@ class PlainPass(ForwardPass):
     def _batches(self, sizes: np.ndarray) -> Iterator[np.ndarray]:
         for length in np.unique(sizes):
             [members] = (sizes == length).nonzero()
-            yield from np.array_split(members, min(len(members), -(-len(members) * length // self.pack_size)))
+            most = 1 if self.takes_one_row else max(1, self.pack_size // length)
+            yield from np.array_split(members, math.ceil(len(members) / most))
 
-    def whole(self, batch: np.ndarray, index: np.ndarray, taps: Collection[str], take: Take, last: int) -> None:
-        """Read the taps, and as the tap `logits` those of each row's `last` tokens. It also finds the `stream`."""
-        called: list[int] = []
+    def logits(self, hidden: Tensor) -> Tensor:
+        if not self.takes_one_row:
+            return super().logits(hidden)
+        with self._running():
+            return torch.cat([ForwardPass.logits(self, row) for row in hidden.split(1)])
+
+    def whole(self, batch: np.ndarray, index: np.ndarray, take: Take, last: int) -> None:
+        """Read every tap, and as the tap `logits` those of each row's `last` tokens. It also finds the `Stream`."""
+        taps, called = self.parts.taps, list[int]()
 
         def note(layer: int, _block: nn.Module, _args: Any, output: Any) -> None:
             called.append(layer)
-            self.stream = Stream.of(output, *batch.shape)
+            self._quirks.stream = Stream.of(output, *batch.shape)
 
         with self._running(), ExitStack() as hooks:
             for layer, block in enumerate(self._blocks):
@@ -80,14 +98,8 @@ class PlainPass(ForwardPass):
     def writing(self, rows: np.ndarray, spare_tokens: int) -> "_PlainWriting":
         return _PlainWriting(self, rows)
 
-    def recompute_activations(self) -> None:
-        for block in self._blocks:
-            self._states[block]["forward"] = partial(checkpoint, self._forward, block.forward, use_reentrant=False)
-
-    def _forward(self, forward: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """The backward pass calls it again, after the model has been put back."""
-        with self._running():
-            return forward(*args, **kwargs)
+    def _state_of(self, module: nn.Module) -> dict[str, Any]:
+        return self._states[module]
 
     @contextmanager
     def _running(self) -> Iterator[None]:

@@ -159,8 +159,11 @@ def _attention(paths: np.ndarray, row_of: np.ndarray, depths: np.ndarray, block:
     queries = np.minimum(slots, count - 1)  # the last block is filled with its last node
 
     first = queries[:, 0]
-    levels = np.arange(depths[first].max())
-    ancestors = np.maximum(paths[row_of[first, None], levels], 0)  # padded to the deepest block's number
+    deepest = depths[first].max()
+    levels = np.arange(deepest + -(deepest + block) % 16)  # attention is faster on whole vectors of keys
+    ancestors = np.maximum(
+        paths[row_of[first, None], np.minimum(levels, deepest)], 0
+    )  # padded to the deepest block's number
     keys = np.hstack([ancestors, queries])
     is_real = np.hstack([levels < depths[first, None], slots < count])
 

@@ -55,11 +55,13 @@ class TreeAttention:
     def __init__(self, tensor: Callable[[np.ndarray], Tensor]) -> None:
         self._tensor = tensor
         self._visible: Tensor | None = None
+        self.calls = 0  # for the current pack
+        self.caller: Any = None  # the module that made the latest
 
     def begin(self, pack: Pack, memory: Memory | None) -> None:
         self._keys, self._visible = self._tensor(pack.keys).flatten(), self._tensor(pack.visible)
         self._query_depths, self._key_depths = self._tensor(pack.query_depths), self._tensor(pack.key_depths)
-        self._memory, self._stored = memory, 0
+        self._memory, self.calls = memory, 0
 
     def end(self) -> None:
         """The keys stay, for a backward pass that recomputes activations."""
@@ -75,6 +77,7 @@ class TreeAttention:
 
     def attend(
         self,
+        module: Any,
         query: Tensor,  # [1, heads, nodes, width]
         key: Tensor,  # [1, key heads, nodes, width]
         value: Tensor,
@@ -87,8 +90,9 @@ class TreeAttention:
         blocks, _one, per_block, _keys = mask.shape
         query, *pair = (part.squeeze(0).transpose(0, 1) for part in (query, key, value))  # [nodes, heads, width]
         if self._memory is not None:
-            pair = [self._memory.extended(self._stored + i, part) for i, part in enumerate(pair)]
-            self._stored += 2
+            pair = [self._memory.extended(2 * self.calls + i, part) for i, part in enumerate(pair)]
+        if not torch.compiler.is_compiling():  # a count would make each block's code another
+            self.calls, self.caller = self.calls + 1, module
         nodes = len(query)
         if nodes < blocks * per_block:
             query = functional.pad(query, (0, 0, 0, 0, 0, blocks * per_block - nodes))
@@ -117,7 +121,7 @@ def _spelt_out(
 
 
 def _attention(module: Any, query: Tensor, key: Tensor, value: Tensor, attention_mask: Tensor, **options: Any) -> Any:
-    return getattr(module, TREE).attend(query, key, value, attention_mask, **options), None
+    return getattr(module, TREE).attend(module, query, key, value, attention_mask, **options), None
 
 
 def _mask(*, config: Any, mask_function: Callable[..., Tensor], dtype: torch.dtype, **_: Any) -> Tensor | None:

@@ -1,47 +1,46 @@
 """The fast forward pass: the rows as one prefix tree, through a twin of the model."""
 
-from collections.abc import Collection, Sequence
-from functools import partial
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
-from focality.models import kernels, tree
-from focality.models.forward_pass import ForwardPass, Places, Stream, Take
-from focality.models.module_state import running_states, twin_of
+from focality.models import tree
+from focality.models.forward_pass import ForwardPass, Places, Quirks, Take, last_taken
+from focality.models.matrices import kernels_for
+from focality.models.module_state import Mode, attributes_replaced, running_states, twin_of
 from focality.models.parts import Parts
-from focality.models.replacements import replacement
+from focality.models.replacements import speed_up
+from focality.models.shortcuts import Shortcuts
 from focality.models.tree import Pack
 from focality.models.tree_attention import TREE, Memory, TreeAttention
 from focality.tasks.answers import FIRST_TOKENS
+
+COMPILE_OPTIONS: dict[str, Any] = {"mode": "reduce-overhead", "dynamic": False, "fullgraph": True}  # with CUDA graphs
 
 
 class TreePass(ForwardPass):
     """The twin has its own modes, attention and kernels, so the model itself is never changed."""
 
-    def __init__(
-        self, outer: nn.Module, parts: Parts, stream: Stream, dtype: torch.dtype, *, training: bool, split: bool = False
-    ) -> None:
+    def __init__(self, outer: nn.Module, parts: Parts, quirks: Quirks, mode: Mode) -> None:
         # Once glibc has freed a block this large, it reuses smaller ones rather than map fresh pages for
         # every activation. On a CPU those page faults cost a tenth of the time.
         np.empty(2**25 - 2**16, np.uint8)
-        twin = twin_of(outer, running_states(outer, dtype, training=training, attention=TREE))
-        super().__init__(twin, parts, stream, dtype, training=training)
-        self._original = outer
+        twin = twin_of(outer, running_states(outer, mode, TREE))
+        super().__init__(twin, parts, quirks, mode)
         self._attention = TreeAttention(self.tensor)
-        self._stem: tuple[list[int], Memory] = [], Memory(0)
-        self._round_to = 0
-        linear = kernels.split_linear if split else kernels.widening_linear
+        self._stems: dict[tuple[int, ...], Memory] = {}  # the latest only
+        self._eager: dict[Any, Any] = {}  # each compiled block's own forward
         for module in twin.modules():
             own = vars(module)
             own[TREE] = self._attention
             if hasattr(config := own.get("config"), "get_text_config"):
                 vars(config)[TREE] = vars(config.get_text_config())[TREE] = self._attention
-            if kernel := replacement(module, linear):
-                own["forward"] = kernel
+        speed_up(twin, kernels_for(mode, parts), training=mode.training)
+        self._shortcuts = Shortcuts(self._blocks, self._attention, self.tensor)
 
     def read(
         self,
@@ -63,9 +62,11 @@ class TreePass(ForwardPass):
     ) -> None:
         """`memory` has the keys and values of earlier packs, and keeps this one's if it has room."""
         self.parts.require_length(pack.depths.max() + 1)
-        if self._round_to:
-            pack = pack.rounded_up(self._round_to)
+        if self._eager:
+            pack = pack.rounded_up(128)
+            torch.compiler.cudagraph_mark_step_begin()
         self._attention.begin(pack, memory)
+        self._shortcuts.begin(pack, nodes)
         # A mask's rule may look its positions up in a table that is as long as this.
         unpadded = torch.ones(1, max(len(pack.tokens), pack.depths.max() + 1), dtype=torch.long, device=self.device)
         positions = self.tensor(pack.depths)[None]
@@ -74,18 +75,17 @@ class TreePass(ForwardPass):
             memory.advance(len(pack.tokens))
 
     def hidden_of(self, pack: Pack, nodes: np.ndarray, memory: Memory) -> Tensor:
-        found = []
-        self.run(pack, nodes, ["output"], lambda _tap, _layer, features: found.append(features), memory)
-        return found[0]
+        return last_taken(lambda take: self.run(pack, nodes, ["output"], take, memory))
 
     def stem_memory(self, stem: Sequence[int]) -> Memory:
         """The keys and values of these first tokens. The latest stem is kept, so a row of packs runs it once."""
-        if self._stem[0] != list(stem):
+        if tuple(stem) not in self._stems:
+            self._stems.clear()
             memory = Memory(len(stem))
             if stem:
                 self.hidden_of(Pack.of(tree.padded([stem]), tree.block_behind(len(stem))), np.arange(0), memory)
-            self._stem = list(stem), memory
-        return self._stem[1]
+            self._stems[tuple(stem)] = memory
+        return self._stems[tuple(stem)]
 
     def logits(self, hidden: Tensor) -> Tensor:
         self._attention.end()
@@ -95,17 +95,32 @@ class TreePass(ForwardPass):
         return _TreeWriting(self, rows, spare_tokens)
 
     def recompute_activations(self) -> None:
-        for block in self._blocks:
-            vars(block)["forward"] = partial(checkpoint, block.forward, use_reentrant=False)
+        self._shortcuts.remove()
+        super().recompute_activations()
 
-    def compile(self, **options: Any) -> None:
-        """Replay CUDA graphs, one for each size of pack: small training steps are bound by kernel launches."""
-        torch._dynamo.config.recompile_limit = max(torch._dynamo.config.recompile_limit, 32)
-        self._round_to = 128
+    def _state_of(self, module: nn.Module) -> dict[str, Any]:
+        return vars(module)
+
+    def compile(self) -> None:
+        """All blocks have the same code, so it is compiled once for each size of pack."""
+        self._shortcuts.remove()
+        for limit in "recompile_limit", "accumulated_recompile_limit":  # reaching one would end the run
+            setattr(torch._dynamo.config, limit, max(getattr(torch._dynamo.config, limit), 4096))
         for block in self._blocks:
-            vars(block)["forward"] = torch.compile(
-                block.forward, dynamic=False, **options or {"mode": "reduce-overhead"}
-            )
+            self._eager[block] = block.forward
+            vars(block)["forward"] = torch.compile(block.forward, **COMPILE_OPTIONS)
+
+    def uncompile(self) -> None:
+        while self._eager:
+            block, forward = self._eager.popitem()
+            vars(block)["forward"] = forward
+
+    @contextmanager
+    def without_dropout(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for module in self._outer.modules():
+                stack.enter_context(attributes_replaced(module, {"training": False}))
+            yield
 
 
 class _TreeWriting:

@@ -38,6 +38,9 @@ class Widened(Tensor):
                 return tree_map_only(Tensor, weight._like, func(weight.stored, *rest, **kwargs))
             case Widened() as weight, *rest if func in _LOOKUPS:
                 return func(weight.stored, *rest, **kwargs).to(weight.dtype)
+            case (Widened() as weight,) if func is aten._to_copy.default and _only_casts(weight, kwargs):
+                dtype = kwargs["dtype"]  # as autocast does; autograd would keep a real copy
+                return weight.stored.detach() if dtype == weight.stored.dtype else cls(weight.stored, dtype)
             case (Widened() as weight,) if func is aten._to_copy.default:
                 return func(weight.stored, **{"dtype": weight.dtype} | kwargs)
             case Widened() as weight, Widened() as same if func is aten.set_.source_Tensor and same is weight:
@@ -61,6 +64,11 @@ class Widened(Tensor):
     def _product(self, x: Tensor) -> Tensor:
         with torch.no_grad():  # autograd has already recorded the product
             return widening_linear(_whole(x), self.stored.T, None)
+
+
+def _only_casts(weight: Tensor, options: dict[str, Any]) -> bool:
+    dtype = options.get("dtype")
+    return dtype in (torch.float16, torch.bfloat16) and options.get("device", weight.device) == weight.device
 
 
 def _whole(tensor: Tensor) -> Tensor:

@@ -10,7 +10,7 @@ FEATURE_SCORES = ("cosine", "projection")
 _OWN_TAPS = {"log_odds": "output", "answer_log_odds": "lens"}  # these read predictions, whatever tap is set
 SCORES = (*FEATURE_SCORES, *_OWN_TAPS)
 EMBEDDING_MASKS = ("mean", "zero")
-ARITHMETICS = ("float32", "split", "float64")
+ARITHMETICS = ("auto", "float32", "split", "float64")
 
 
 def chosen_tap(tap: str, available: Sequence[str] = TAPS) -> str:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from focality.errors import InputError
-from focality.models.check import Work
+from focality.models.comparison import Work
 from focality.models.tokens import FIXED, Encoded
 from focality.models.tree import LONG_STEM, common_length
 from focality.probe.rows import Rows
@@ -71,14 +73,15 @@ class Plan:
         encoded: Mapping[int, Encoded],
         left_out: Mapping[int, str],
         mask: int,
+        layers: int,
         columns: int,
     ) -> None:
         """Each problem's index is in `encoded`, or in `left_out` with the reason.
 
-        `columns` is the number of scores of each subset: one for each layer of each method.
+        `layers` is the model's. `columns` is the number of scores of each subset: one for each layer of each method.
         """
         self.problems, self.encoded, self.left_out, self.columns = problems, encoded, left_out, columns
-        self._mask = mask
+        self._mask, self.layers = mask, layers
         self.members: list[list[int]] = []  # for each group, the indices of its prompts
         self.groups: list[Group] = []
         self._latest: tuple[int, Rows] | None = None
@@ -117,11 +120,20 @@ class Plan:
             self._latest = group, Rows(prompts, self._mask, self.groups[group].stem)
         return self._latest[1]
 
+    def some_rows(self, group: int, prompts: Sequence[int], subsets: Sequence[np.ndarray] = ()) -> Rows:
+        """Of some of a group's prompts, counted within it."""
+        encoded = [self.encoded[self.members[group][i]] for i in prompts]
+        return Rows(encoded, self._mask, self.groups[group].stem, subsets)
+
     @property
     def work(self) -> Work:
         rows = [prompt.ids for prompt in self.encoded.values()]
         return Work(
-            "The probe", rows, lambda: self.rows(0).tokens / (self.rows(0).nodes + self.groups[0].stem), self._mask
+            "The probe",
+            rows,
+            sum(self.unshared_nodes),
+            lambda: self.rows(0).tokens / (self.rows(0).nodes + self.groups[0].stem),
+            self._mask,
         )
 
     @property

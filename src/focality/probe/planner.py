@@ -20,7 +20,7 @@ class Pass(NamedTuple):
     cut: Cut
 
 
-def passes(methods: Sequence[Method], problems: Sequence[Problem]) -> dict[Pass, list[Method]]:
+def shared_passes(methods: Sequence[Method], problems: Sequence[Problem]) -> dict[Pass, list[Method]]:
     has_contrasts = any(problem.contrast is not None for problem in problems)
     shared: dict[Pass, list[Method]] = {}
     for method in dict.fromkeys(methods):
@@ -42,7 +42,7 @@ class Planner:
 
     def __call__(self, problems: Sequence[Problem], methods: Sequence[Method]) -> Plan:
         """For methods that share a pass. Problems that this tokenizer does not let us probe are left out of it."""
-        [shared] = passes(methods, problems)
+        [shared] = shared_passes(methods, problems)
         unanswered = [problem.text for problem in problems if problem.answer is None]
         if unanswered and any(method.score == "answer_log_odds" for method in methods):
             raise InputError(f"The score answer_log_odds needs an answer, and {shorten(unanswered[0])} has none.")
@@ -64,4 +64,4 @@ class Planner:
         if left_out and not encoded:
             others = f" None of the {len(problems) - 1:,} other prompts can be probed either." * (len(problems) > 1)
             raise InputError(left_out[0] + others)
-        return Plan(problems, encoded, left_out, mask_id(self._tokenizer, shared.mask), columns)
+        return Plan(problems, encoded, left_out, mask_id(self._tokenizer, shared.mask), self._parts.layers, columns)

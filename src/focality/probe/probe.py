@@ -1,7 +1,7 @@
 """The exact interactions between the words of prompts, at every layer."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -16,14 +16,14 @@ from focality.models.forward_pass import ForwardPass, Places
 from focality.models.hardware import require_memory
 from focality.models.kernels import full_precision
 from focality.models.parts import Parts
-from focality.models.route import Route
+from focality.models.route import Route, worst
 from focality.models.tokens import require_offsets, text_of_token, texts_of
 from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.probe.plan import Plan
-from focality.probe.planner import Planner, mask_id, passes
+from focality.probe.planner import Planner, mask_id, shared_passes
+from focality.probe.precision import GroupScores, Passes
 from focality.probe.rows import masked_rows
-from focality.probe.scores import feature_score, noisy_lens_layers
-from focality.probe.scoring_pass import ScoringPass
+from focality.probe.scores import feature_score
 from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
 from focality.tasks.words import Prompt
 from focality.team import Team
@@ -34,8 +34,8 @@ class Probe:
     """Call it with prompts to get one `Interactions` for each, in order. A prompt is text, a Prompt or a Problem.
 
     The model may have any dtype, mode, adapter and hooks, and is not changed. Each call first checks the prefix tree
-    against the model's own forward pass, and `route` has what it found. `arithmetic` is "float32",
-    "float64" to measure rounding noise, or "split" for float32 results from a GPU's tensor cores.
+    against the model's own forward pass, and `route` has what it found. `arithmetic` is "auto",
+    which is the fastest that is accurate enough, "float32", "float64", or "split" for a GPU's tensor cores.
     The processes of a `team` share the work; all must call with the same prompts.
     The `format` is any of `chat`, `reply`, `prefix`, `shots` and `digits`.
     """
@@ -49,7 +49,7 @@ class Probe:
         mask: str | int | None = None,
         *,
         answer_token: int = 1,
-        arithmetic: str = "float32",
+        arithmetic: str = "auto",
         team: Team | None = None,
         **format: Unpack[FormatOptions],
     ) -> None:
@@ -86,19 +86,21 @@ class Probe:
         problems = self._problems(prompts)
         if not problems:
             return [[] for _ in methods]
-        plans = [(sharing, self._whole_plan(problems, sharing)) for sharing in passes(methods, problems).values()]
+        plans = [
+            (sharing, self._whole_plan(problems, sharing)) for sharing in shared_passes(methods, problems).values()
+        ]
         require_memory(
             sum(8 * plan.columns * group.cells for _, plan in plans for group in plan.groups),
             f"The scores of {len(problems)} prompts",
             "Pass fewer at a time, or use analyze.py, which keeps only their focality.",
         )
         games: dict[tuple[Method, int], Interactions] = {}
-        checked = CheckedModel(self.model)
+        checked, self.route = CheckedModel(self.model), None
         with progress(label, sum(sum(plan.unshared_nodes) for _, plan in plans)) as advance:
             for sharing, plan in plans:
-                forward = self.forward_pass(checked, plan)
+                passes = self.passes(checked, plan)
                 for group, members in enumerate(plan.members):
-                    found = self.games(forward, plan, group, sharing, Journal(), advance)
+                    found = self.games(passes, plan, group, sharing, Journal(), advance)
                     for index, by_method in zip(members, found, strict=True):
                         games |= {(method, index): game for method, game in zip(sharing, by_method, strict=True)}
         return [[games[method, index] for index in range(len(problems))] for method in methods]
@@ -115,7 +117,7 @@ class Probe:
 
     def games(
         self,
-        forward: ForwardPass,
+        passes: Passes,
         plan: Plan,
         group: int,
         methods: Sequence[Method],
@@ -124,49 +126,29 @@ class Probe:
     ) -> Iterator[list[Interactions]]:
         """For each prompt of one group, its game under each method. The journal's pieces are named `group N/`."""
         size, members = plan.unshared_nodes[group], plan.members[group]
-        with full_precision(forward.device):
-            scoring = ScoringPass(forward, plan.rows(group), methods)
-            by_prompt = scoring.run(self.team, journal, f"group {group}", lambda share: advance(share * size))
-            for m, method in enumerate(methods):
-                if method.tap == "lens" and forward.dtype != torch.float64:
-                    self._mend_noisy_layers(forward, [games[m] for games in by_prompt], plan, group, method, journal)
+        with full_precision(_first(passes).device):
+            scores = GroupScores(passes, plan, group, methods, self.team, journal)
+            by_prompt, arithmetic, error = scores.run(lambda share: advance(share * size))
+        assert self.route is not None
+        self.route = worst([self.route, self.route._replace(arithmetic=arithmetic, kappa_error=error)])
         sequences = texts_of(self.tokenizer, [plan.encoded[index].ids for index in members])
-        explained = np.stack([scoring.explained(method) for method in methods], 1).tolist()  # [prompts, methods, 2]
-        for index, by_method, sequence, tokens in zip(members, by_prompt, sequences, explained, strict=True):
+        for index, by_method, sequence in zip(members, by_prompt, sequences, strict=True):
             prompt, ids = plan.problems[index].prompt, tuple(plan.encoded[index].ids)
-            if not all(np.isfinite(scores).all() for scores in by_method):
+            if not all(np.isfinite(game.scores).all() for game in by_method):
                 raise InputError(f"The model's activations are not finite on {prompt.text!r}.")
             yield [
-                Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self._token_text, pair))
-                for scores, pair in zip(by_method, tokens, strict=True)
+                Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self._token_text, tokens))
+                for scores, *tokens in by_method
             ]
 
-    def _mend_noisy_layers(
-        self,
-        forward: ForwardPass,
-        games: Sequence[np.ndarray],
-        plan: Plan,
-        group: int,
-        method: Method,
-        journal: Journal,
-    ) -> None:
-        """In the first layers the lens may barely move, so that rounding swamps it. Those are run again in float64."""
-        if depth := max(map(noisy_lens_layers, games)):
-            precise = forward.in_float64()
-            precise.layers = depth
-            scoring = ScoringPass(precise, plan.rows(group), [method])
-            exact = scoring.run(self.team, journal, f"group {group}/float64", lambda _: None)
-            for scores, [first_layers] in zip(games, exact, strict=True):
-                scores[:depth] = first_layers
-
     def by_position(
-        self, prompt: str | Prompt | Problem, subsets: Sequence[int], forward: ForwardPass | None = None
+        self, prompt: str | Prompt | Problem, subsets: Sequence[int], passes: Passes | None = None
     ) -> tuple[list[str], np.ndarray]:
         """The prompt's tokens, and v read at each of them, not just the last: [subsets, layers, tokens]."""
         if not self.method.reads_features:
             raise InputError("Scores by position need the score `cosine` or `projection`.")
         plan = self.plan([prompt])
-        forward, encoded = forward or self.forward_pass(CheckedModel(self.model), plan), plan.encoded[0]
+        forward, encoded = _first(passes or self.passes(CheckedModel(self.model), plan)), plan.encoded[0]
         ids, kept = encoded.ids, np.array([0, encoded.subsets - 1, *subsets])
         rows = masked_rows(np.array(ids), encoded.owners, self._mask_id, kept)
         layers = []
@@ -181,13 +163,26 @@ class Probe:
             forward.read(rows, [self.method.tap], take, places=Places(*np.indices(rows.shape).reshape(2, -1)))
         return [text_of_token(self.tokenizer, token) for token in ids], torch.stack(layers, 1).cpu().numpy()
 
-    def forward_pass(self, model: CheckedModel, plan: Plan) -> ForwardPass:
-        """Checked on this plan's rows, and ready for this probe's arithmetic and mask."""
-        self.route = model.check(plan.work)
-        forward = model.forward_pass(self.arithmetic)
-        if self.method.mask == "zero":
-            forward.blank = torch.zeros((), device=forward.device)
-        elif self.method.mask == "mean":
-            with full_precision(forward.device):
-                forward.blank = forward.mean_embedding(len(self.tokenizer))
-        return forward
+    def passes(self, model: CheckedModel, plan: Plan) -> Passes:
+        """Checked on this plan's rows, and ready for this probe's mask."""
+        route = model.check(plan.work)
+        arithmetics = model.arithmetics if self.arithmetic == "auto" else [self.arithmetic]
+        self.route = worst([self.route, route._replace(arithmetic=arithmetics[0])])
+        blank = self._blank(model.forward_pass(arithmetics[0]))
+
+        def forward_pass(arithmetic: str) -> ForwardPass:
+            forward = model.forward_pass(arithmetic)
+            forward.blank = blank
+            return forward
+
+        return {arithmetic: partial(forward_pass, arithmetic) for arithmetic in arithmetics}
+
+    def _blank(self, forward: ForwardPass) -> Tensor | None:
+        if self.method.mask != "mean":
+            return torch.zeros((), device=forward.device) if self.method.mask == "zero" else None
+        with full_precision(forward.device):
+            return forward.mean_embedding(len(self.tokenizer))
+
+
+def _first(passes: Passes) -> ForwardPass:
+    return next(iter(passes.values()))()

@@ -40,20 +40,24 @@ class Rows:
     are never kept. The rows leave out the `stem`, the fixed text that all the prompts begin with.
     """
 
-    def __init__(self, prompts: Sequence[Encoded], mask: int, stem: int = 0) -> None:
+    def __init__(
+        self, prompts: Sequence[Encoded], mask: int, stem: int = 0, subsets: Sequence[np.ndarray] = ()
+    ) -> None:
+        """With a few `subsets` of each prompt, from ∅ to all, only those are its cells, and all are run as anchors."""
+        are_few, subsets = bool(subsets), subsets or [np.arange(prompt.subsets) for prompt in prompts]
         self.stem = prompts[0].ids[:stem]
         tails = [Encoded(prompt.ids[stem:], prompt.owners[stem:]) for prompt in prompts]
-        self.starts = np.cumsum([0, *(prompt.subsets for prompt in prompts)])  # each prompt's first cell
+        self.starts = np.cumsum([0, *map(len, subsets)])  # each prompt's first cell
         # For each prompt, the answer's token and the contrast's, or -1.
         self.targets = np.array([-1 if prompt.target is None else prompt.target for prompt in prompts])
         self.contrasts = np.array([-1 if prompt.contrast is None else prompt.contrast for prompt in prompts])
         # Millions of rows hold a few dozen distinct tokens, so they are stored as small codes into this.
         self._vocabulary = np.unique([mask, *(token for tail in tails for token in tail.ids)])
 
-        rows, row_of_cell, cells_by_row = _distinct(self._row_for_each_cell(tails, mask))
+        rows, row_of_cell, cells_by_row = _distinct(self._row_for_each_cell(tails, mask, subsets))
 
         full_cells, empty_cells = self.starts[1:] - 1, self.starts[:-1]
-        is_anchor = np.zeros(len(rows), bool)
+        is_anchor = np.full(len(rows), are_few)
         is_anchor[row_of_cell[full_cells]] = is_anchor[row_of_cell[empty_cells]] = True
         self.anchor_count = int(is_anchor.sum())
         anchor_number = np.cumsum(is_anchor) - 1
@@ -67,14 +71,14 @@ class Rows:
         anchors, others = np.split(self._rows, [self.anchor_count])
         self._nodes = np.concatenate([tree.new_nodes(part).sum(1, np.int32) for part in (anchors, others)])
 
-    def _row_for_each_cell(self, prompts: Sequence[Encoded], mask: int) -> np.ndarray:
+    def _row_for_each_cell(self, prompts: Sequence[Encoded], mask: int, subsets: Sequence[np.ndarray]) -> np.ndarray:
         dtype = np.min_scalar_type(-len(self._vocabulary))
         width = max(len(prompt.ids) for prompt in prompts)
         rows = np.full((self.starts[-1], width), tree.PAD, dtype, order="F")  # they are sorted column by column
-        for start, prompt in zip(self.starts, prompts, strict=False):
+        for start, prompt, its_subsets in zip(self.starts, prompts, subsets, strict=False):
             codes = np.searchsorted(self._vocabulary, [mask, *prompt.ids]).astype(dtype)
-            own = masked_rows(codes[1:], prompt.owners, codes[0], np.arange(prompt.subsets))
-            rows[start : start + prompt.subsets, : len(prompt.ids)] = own
+            own = masked_rows(codes[1:], prompt.owners, codes[0], its_subsets)
+            rows[start : start + len(own), : len(prompt.ids)] = own
         return rows
 
     @property

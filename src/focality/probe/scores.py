@@ -6,13 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from focality.games.transforms import mobius
 from focality.models.forward_pass import ForwardPass
 from focality.probe.rows import Part, Rows
 
 VANISHING = 1e-5  # a shift this short, relative to the empty row's feature, is rounding noise
-LENS_ROUNDING = 1e-5  # about what float32 changes a score of the lens by
-KAPPA_TOLERANCE = 0.01
 
 # Each takes d_N·d_T, ‖d_N‖² and ‖d_T‖², where d_T is f(x_T) - f(x_∅).
 _FORMULAS: dict[str, Callable[[Tensor, Tensor, Tensor], Tensor]] = {
@@ -94,13 +91,3 @@ def answer_log_odds(forward: ForwardPass, hidden: Tensor, rows: Rows, part: Part
         pairs = logits[:, forward.tensor(part.row[paired]), forward.tensor(column.reshape(2, -1))].double()
         scores[:, forward.tensor(paired)] = pairs[:, 0] - pairs[:, 1]
     return scores.T
-
-
-def noisy_lens_layers(scores: np.ndarray) -> int:
-    """For [layers, 2**n]: the last layer whose κ may be too far from float64's, or 0.
-
-    The largest set's interaction adds up the rounding of all 2**n scores, and κ divides that by the mean strength.
-    """
-    rounding = LENS_ROUNDING * np.sqrt(scores.shape[1])
-    noisy = np.flatnonzero(rounding > KAPPA_TOLERANCE * np.abs(mobius(scores)).mean(1))
-    return int(noisy.max(initial=-1)) + 1

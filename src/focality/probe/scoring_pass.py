@@ -1,6 +1,7 @@
 """One pass over the rows of a group of prompts, from the model's features to every subset's scores."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,6 +15,14 @@ from focality.probe.scores import FeatureScorer, answer_log_odds, log_odds
 from focality.team import Team
 
 
+class Scored(NamedTuple):
+    """One prompt under one method."""
+
+    scores: np.ndarray  # [layers, subsets]
+    explained: int  # the token that the scores are about, or -1
+    contrast: int
+
+
 class ScoringPass:
     """It holds the anchors' features, and scores the other rows against them."""
 
@@ -24,8 +33,8 @@ class ScoringPass:
         self._predicted = torch.zeros(rows.anchor_count, dtype=torch.long, device=forward.device)
         self._columns = np.cumsum([0, *(method.layers(forward.layers) for method in methods)])
 
-    def run(self, team: Team, journal: Journal, name: str, advance: Callable[[float], None]) -> list[list[np.ndarray]]:
-        """For each prompt and each method, the scores [layers, 2**n]. `advance` gets the share of each piece of work.
+    def run(self, team: Team, journal: Journal, name: str, advance: Callable[[float], None]) -> list[list[Scored]]:
+        """For each prompt and each method, its game. `advance` gets the share of each piece of work.
 
         Every process runs the anchors, and the other packs are dealt out. The journal keeps them under `name`.
         """
@@ -45,10 +54,14 @@ class ScoringPass:
         games = np.split(scores, rows.starts[1:-1])
         for game in games:
             game -= game[0].copy()  # only log-odds are not 0 at ∅ already
-        return [np.split(game.T, self._columns[1:-1]) for game in games]
+        explained = np.stack([self._explained(method) for method in self._methods], 1).tolist()
+        return [
+            [Scored(part, *tokens) for part, tokens in zip(np.split(game.T, self._columns[1:-1]), pairs, strict=True)]
+            for game, pairs in zip(games, explained, strict=True)
+        ]
 
-    def explained(self, method: Method) -> np.ndarray:
-        """After `run`, [prompts, 2]: the token that the method explains and its contrast, or -1 where there is none."""
+    def _explained(self, method: Method) -> np.ndarray:
+        """[prompts, 2]: the token that the method explains and its contrast, or -1 where there is none."""
         rows, none = self._rows, np.full(len(self._rows.full), -1)
         if method.tap == "output":
             return np.stack([self._predicted.cpu().numpy()[rows.full], none], 1)

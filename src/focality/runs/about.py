@@ -78,7 +78,9 @@ class About(Checked):
     def _recipe(self) -> tuple[object, ...]:
         """A setting that is left empty is as good as one that an earlier release did not have."""
         given = {key: value for key, value in flatten(self.settings).items() if value is not None}
-        settings = {key: value for key, value in given.items() if not is_under(key, ("seed", *FREE))}
+        settings = {
+            key: value for key, value in given.items() if not is_under(key, ("seed", "probe.arithmetic", *FREE))
+        }
         return settings, self.method, self.prompt_format, self.selections
 
     @property

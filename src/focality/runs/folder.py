@@ -123,7 +123,10 @@ class RunFolder:
             try:
                 lock.acquire()
             except Timeout:
-                raise InputError(f"Another process is writing the run {self.path}.") from None
+                raise InputError(
+                    f"Another process is writing the run {self.path}. If none is, delete {lock.lock_file}: a file "
+                    "system without locks keeps that file after a kill."
+                ) from None
         try:
             for scratch in [*self.path.glob(f"{SCRATCH_PREFIX}*"), *self.path.glob(f"*/{SCRATCH_PREFIX}*")]:
                 shutil.rmtree(scratch)

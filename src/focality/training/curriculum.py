@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from focality.errors import InputError
-from focality.models.check import Work
+from focality.models.comparison import Work
 from focality.models.forward_pass import Places
 from focality.models.tokens import Example, encode_examples
 from focality.models.tree import PAD, new_nodes, padded
@@ -58,6 +58,12 @@ class Batch:
         labels = np.concatenate([example.answer for example in mine])
         return cls(rows, Places(*np.array(places).T), labels, weight, len(examples), progress)
 
+    def work(self, further_rows: Sequence[Sequence[int]]) -> Work:
+        """For the check of the model."""
+        is_token = self.rows != PAD
+        own = [row[kept].tolist() for row, kept in zip(self.rows, is_token, strict=True)]
+        return Work("Training", [*own, *further_rows], np.inf, lambda: is_token.sum() / new_nodes(self.rows).sum())
+
 
 class Curriculum(lightning.LightningDataModule):
     """The stage, the order of samples and the dropout all follow from the seed and the epoch alone.
@@ -74,12 +80,8 @@ class Curriculum(lightning.LightningDataModule):
         self.schedule = Schedule([StageSize(s.name, s.epochs, len(s.prompts), s.batch_size) for s in stages])
 
     @property
-    def work(self) -> Work:
-        def saving() -> float:
-            rows = Batch.of(self.shuffled(1)[: self.stages[0].batch_size]).rows
-            return np.count_nonzero(rows != PAD) / np.count_nonzero(new_nodes(rows))
-
-        return Work("Training", [prompt + answer[:-1] for stage in self.examples for prompt, answer in stage], saving)
+    def rows(self) -> list[list[int]]:
+        return [prompt + answer[:-1] for stage in self.examples for prompt, answer in stage]
 
     def shuffled(self, epoch: int) -> list[Example]:
         examples = self.examples[self.schedule.stage_index(epoch)]

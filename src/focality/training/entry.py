@@ -8,6 +8,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
+from focality.cluster import require_processes
 from focality.errors import InputError, blaming
 from focality.models.location import locate_adapter
 from focality.runs.dotted_keys import FREE, flatten, is_under
@@ -18,6 +19,7 @@ from focality.training.settings import ModelSettings, Settings
 
 
 def train(settings: Settings) -> None:
+    require_processes(settings.trainer.devices, settings.trainer.num_nodes)
     name = f"{datetime.now():%Y%m%d-%H%M%S}-{settings.curriculum.name}-{secrets.token_hex(2)}"
     folder = RunFolder(settings.output_dir or Path("outputs", name))
     selections = selections_of(settings)
@@ -48,11 +50,12 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
         changes = "; ".join(f"{key} was {stored.get(key)!r}, not {asked[key]!r}" for key in changed)
         raise InputError(f"Cannot resume {path} with settings that would change its results: {changes}.")
 
+    settings = Settings.model_validate(fields)
+    require_processes(settings.trainer.devices, settings.trainer.num_nodes)
+
     from focality.training.resumed_run import fit_resumed
 
-    fit_resumed(
-        Settings.model_validate(fields), folder, about, _moved_base(asked, stored), asked.get("model.tokenizer")
-    )
+    fit_resumed(settings, folder, about, _moved_base(asked, stored), asked.get("model.tokenizer"))
 
 
 def _moved_base(asked: Mapping[str, Any], stored: Mapping[str, Any]) -> ModelSettings | None:
@@ -68,4 +71,6 @@ def _differs(key: str, value: Any, stored: Mapping[str, Any]) -> bool:
     """Some settings are stored as they were resolved."""
     if key == "lora.start_from" and value:
         return str(Path(value).expanduser().resolve()) != stored[key] and str(locate_adapter(value)) != stored[key]
-    return value != stored.get(key) and not (value == "auto" and key in ("trainer.precision", "probe.tap"))
+    return value != stored.get(key) and not (
+        value == "auto" and key in ("trainer.precision", "probe.tap", "probe.arithmetic")
+    )

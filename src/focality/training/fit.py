@@ -69,7 +69,7 @@ class Fit:
     def _load_model(self) -> Any:
         """With the adapter to train."""
         source, lora, last = self.source, self.settings.lora, self.recovery.checkpoint
-        model = source.load(float32=self.settings.trainer.precision == "32")
+        model = source.load()
         if adapter := last.adapter if last else self.start_adapter:
             return adapter.attach(model, source.revision)
         torch.manual_seed(self.settings.seed)
@@ -111,7 +111,7 @@ class Fit:
             StopOnDivergence(),
             StepLog(self._curriculum.schedule),
             Progress(),
-            LambdaCallback(on_train_start=self._note_route),
+            LambdaCallback(on_train_epoch_end=self._note_route),
             Checkpointer(self.folder, self.about, self.samples, self.recovery),
             GapFiller(self.folder, self._probe, self.recovery.unmeasured),
             self._probe,
@@ -119,7 +119,7 @@ class Fit:
         ]
 
     def _note_route(self, trainer: lightning.Trainer, module: LoraModule) -> None:
-        if trainer.is_global_zero:
+        if trainer.is_global_zero and module.route:
             self.folder.note_route("training", module.route)
 
     def _prepare_folder(self) -> None:

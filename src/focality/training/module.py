@@ -1,17 +1,21 @@
 """The LightningModule: a model with LoRA, trained on the answers of its batches."""
 
 from collections import deque
-from typing import Any
+from dataclasses import replace
+from typing import Any, Literal
 
 import lightning
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from focality.models.check import CheckedModel
+from focality.models.compiling import compile_if_it_agrees
+from focality.models.forward_pass import ForwardPass
+from focality.models.kernels import SummedCrossEntropy
 from focality.models.route import Route
 from focality.models.tree_pass import TreePass
-from focality.training.curriculum import Batch
+from focality.terminal import console
+from focality.training.curriculum import Batch, Curriculum
 from focality.training.log_keys import LOSS
 
 LOSS_WINDOW = 10  # the logged loss is the mean of an epoch's last so many steps
@@ -22,6 +26,7 @@ class LoraModule(lightning.LightningModule):
 
     Batches carry their place in the stage, so there is no scheduler whose state a resumed run could
     get wrong. `model` is a PEFT model; only its LoRA dropout is on in training, whatever its mode.
+    `compile` is by default on for a GPU. Compiled code is used only if its first gradient agrees.
     """
 
     def __init__(
@@ -31,20 +36,16 @@ class LoraModule(lightning.LightningModule):
         max_grad_norm: float = 1.0,
         *,
         activation_checkpointing: bool = False,
-        compile: bool = False,
+        compile: bool | Literal["auto"] = "auto",
     ) -> None:
         super().__init__()
         self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
         self._recompute, self._compile = activation_checkpointing, compile
+        self._keeps_gradients = False
+        self.route: Route | None = None  # what the check of the model found, from the first step on
 
     def on_fit_start(self) -> None:
-        checked = CheckedModel(self.model)
-        self.route: Route = checked.check(self.trainer.datamodule.work)  # type: ignore[attr-defined]
-        self._forward = checked.forward_pass(training=True)
-        if self._recompute:
-            self._forward.recompute_activations()
-        if self._compile and isinstance(self._forward, TreePass):
-            self._forward.compile()
+        self._forward: ForwardPass | None = None
         self._losses: deque[Tensor] = deque(maxlen=LOSS_WINDOW * self.trainer.accumulate_grad_batches)
 
     def on_train_epoch_start(self) -> None:
@@ -56,12 +57,37 @@ class LoraModule(lightning.LightningModule):
             optimizer.state.clear()
         for group in optimizer.param_groups:
             group["lr"] = self.learning_rate * (1 - batch.progress)
-        forward = self._forward
-        logits = forward.logits(forward.hidden(batch.rows, batch.places))
-        loss = functional.cross_entropy(logits.float(), forward.tensor(batch.labels), reduction="sum") * batch.weight
+        self._forward = self._forward or self._checked_pass(batch)
+        loss = _loss(self._forward, batch)
         self._losses.append(loss.detach())
         self.log(LOSS, torch.stack(list(self._losses)).mean(), sync_dist=True, batch_size=batch.samples)
         return loss
+
+    def _checked_pass(self, batch: Batch) -> ForwardPass:
+        """Made in the first step, since only there is the trainer's precision in force."""
+        checked, data = CheckedModel(self.model), self.trainer.datamodule  # type: ignore[attr-defined]
+        route = checked.check(batch.work(data.rows if isinstance(data, Curriculum) else ()))
+        forward = checked.forward_pass(training=True)
+        if self._recompute:
+            forward.recompute_activations()
+        is_wanted = self.device.type == "cuda" if self._compile == "auto" else self._compile
+        is_compiled = bool(is_wanted) and isinstance(forward, TreePass) and self._try_compiling(forward, batch)
+        self.route = route._replace(arithmetic="compiled" if is_compiled else "eager")
+        return forward
+
+    def _try_compiling(self, forward: TreePass, batch: Batch) -> bool:
+        scaled = replace(batch, weight=1.0)  # a process may have no samples of its own, and float16 loses small values
+        if reason := compile_if_it_agrees(forward, lambda: _loss(forward, scaled), self._weights):
+            console.print(f"Training is not compiled, since {reason}.")
+            return False
+        self._keeps_gradients = True
+        for weight in self._weights:
+            weight.grad = torch.zeros_like(weight)
+        return True
+
+    def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
+        """A new gradient would be a CUDA graph's own output, which the next piece of a batch writes over."""
+        optimizer.zero_grad(set_to_none=not self._keeps_gradients)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.
@@ -71,3 +97,8 @@ class LoraModule(lightning.LightningModule):
 
     def configure_gradient_clipping(self, optimizer: Any, *_: Any, **__: Any) -> None:
         nn.utils.clip_grad_norm_(self._weights, self.max_grad_norm)
+
+
+def _loss(forward: ForwardPass, batch: Batch) -> Tensor:
+    logits = forward.logits(forward.hidden(batch.rows, batch.places))
+    return SummedCrossEntropy.apply(logits.float(), forward.tensor(batch.labels)) * batch.weight

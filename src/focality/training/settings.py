@@ -79,7 +79,7 @@ class ProbeSettings(Checked):
     answer_token: PositiveInt
     tasks: Names | None
     every_n_steps: PositiveInt | None
-    arithmetic: Literal["float32", "split", "float64"]
+    arithmetic: Literal["auto", "float32", "split", "float64"]
 
     @property
     def method(self) -> Method:
@@ -93,7 +93,7 @@ class TrainerSettings(Checked):
     precision: Annotated[Literal["auto", "32", "bf16-mixed", "16-mixed"], BeforeValidator(str)]
     accumulate_grad_batches: PositiveInt
     activation_checkpointing: bool
-    compile: bool
+    compile: bool | Literal["auto"]
 
 
 class WandbSettings(Checked):

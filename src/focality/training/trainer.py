@@ -6,9 +6,9 @@ from typing import Any
 import lightning
 import torch
 from lightning.pytorch.loggers import CSVLogger, Logger, TensorBoardLogger
-from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.strategies import DDPStrategy
 
+from focality.cluster import cluster_environment
 from focality.errors import InputError
 from focality.models.hardware import pick_accelerator
 from focality.runs.about import About
@@ -31,7 +31,7 @@ def make_trainer(
         devices=settings.devices,
         num_nodes=settings.num_nodes,
         strategy=DDPStrategy(broadcast_buffers=False, timeout=PATIENCE) if several else "auto",
-        plugins=[SLURMEnvironment(auto_requeue=False)] if SLURMEnvironment.detect() else None,
+        plugins=cluster_environment(settings.devices, settings.num_nodes),
         precision=precision,
         accumulate_grad_batches=settings.accumulate_grad_batches,
         max_epochs=epochs,

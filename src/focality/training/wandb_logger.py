@@ -75,16 +75,19 @@ class WandbLogger(Logger):
         import wandb
 
         settings = wandb.Settings(silent=True, console="off", disable_git=True, save_code=False, init_timeout=30)
-        options: dict[str, Any] = self._options | {"dir": self._folder, "settings": settings}
+        options: dict[str, Any] = self._options | {"dir": self._folder, "settings": settings, "resume": "allow"}
         if self._mode in ("auto", "online"):
             with self._guarded():
                 if wandb.login(prompt=False, verify=False):
-                    self._run = wandb.init(mode="online", resume="allow", **options)
+                    self._run = wandb.init(mode="online", **options)
                     console.print(f"W&B: {self._run.url}")
         if self._run is None:
             self._run = wandb.init(mode="offline", **options)
             files = Path(self._run.dir).parent
-            console.print(f"W&B is offline. View: `wandb leet {files}`. Upload: `wandb login`, `wandb sync {files}`.")
+            console.print(
+                f"W&B is offline. View: `wandb leet {files}`. Upload: `wandb login`, then "
+                f"`wandb sync {files.parent}/offline-run-*`."
+            )
         self._run.define_metric("epoch")
         self._run.define_metric("*", step_metric="epoch")
 

@@ -36,8 +36,9 @@ class InteractionProbe(lightning.Callback):
     """Probes `prompts` before training and after every epoch, and logs to the trainer's loggers.
 
     A prompt is text, or a `Problem`, which adds a task and an answer to check. `answered` are the problems for
-    accuracy; by default, the prompts. The model is the first Hugging Face model in the LightningModule unless `model`
-    names one. `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
+    accuracy; by default, the prompts. The model is the LightningModule's Hugging Face model, or of several the one
+    that learns, unless `model` names one.
+    `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
     The `format` is as for `Probe`.
 
     After each measurement it calls `on_measurement(trainer, moment, tables)` on every callback that has that method.
@@ -55,7 +56,7 @@ class InteractionProbe(lightning.Callback):
         answered: Iterable[Problem] | None = None,
         trained_facts: Collection[str] = (),
         every_n_steps: int | None = None,
-        arithmetic: str = "float32",
+        arithmetic: str = "auto",
         model: nn.Module | None = None,
         record: Record | None = None,
         **format: Unpack[FormatOptions],

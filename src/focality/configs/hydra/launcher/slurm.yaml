@@ -7,6 +7,6 @@ nodes: ${trainer.num_nodes}
 tasks_per_node: ${trainer.devices}
 gpus_per_node: ${trainer.devices}
 cpus_per_task: 4
-mem_gb: 64
+mem_gb: ${focality.product:64,${trainer.devices}}  # for a node, where each process loads the model
 timeout_min: 240
 max_num_timeout: 20
