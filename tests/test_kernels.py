@@ -157,3 +157,16 @@ def test_the_kv_cache_peer_gives_the_same_scores():
     model, tokenizer = tiny.model("llama"), tiny.tokenizer()
     found = cached_prefixes.scores(model, reference.encode_prompts(tokenizer, PROMPTS), 2, batch_size=20)
     assert_agree(Probe(model, tokenizer)(PROMPTS), found)
+
+
+@pytest.mark.parametrize("name", ["opt", "llama"])
+def test_blocks_share_their_compiled_code(name, monkeypatch):
+    graphs = []
+    torch.compiler.reset()
+    options = {"backend": lambda graph, _: graphs.append(graph) or graph, "fullgraph": True, "dynamic": False}
+    monkeypatch.setattr(tree_pass, "COMPILE_OPTIONS", options)
+    model = adapted(name, torch.bfloat16)
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected = (for_training(model, compiled=flag).hidden(batch().rows) for flag in (True, False))
+    assert len(graphs) == 2  # the first block's input needs no gradient
+    assert (found - expected).norm() < 0.02 * expected.norm()

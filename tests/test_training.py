@@ -78,10 +78,10 @@ def batch():
     return Batch.of(encode_examples(tiny.tokenizer(), problems))
 
 
-def for_training(model):
+def for_training(model, **options):
     checked = CheckedModel(model)
     checked.check(Work("Training", [[5, 6, 7, 8]], np.inf, lambda: 1))
-    return checked.forward_pass(training=True)
+    return checked.forward_pass(training=True, **options)
 
 
 def test_loras_dropout_is_on_in_training_whatever_the_mode():

@@ -63,9 +63,13 @@ class CheckedModel:
             return ["float64"]
         return ["split"] * has_tensor_cores(device, self.inner.dtype) + ["float32", "float64"]
 
-    def forward_pass(self, arithmetic: str = "float32", *, training: bool = False) -> ForwardPass:
+    def forward_pass(
+        self, arithmetic: str = "float32", *, training: bool = False, compiled: bool = False
+    ) -> ForwardPass:
         assert self.route is not None
-        return self._pass(TreePass if self.route.path == "tree" else PlainPass, Mode(arithmetic, training, self._packs))
+        return self._pass(
+            TreePass if self.route.path == "tree" else PlainPass, Mode(arithmetic, training, self._packs, compiled)
+        )
 
     def first_layer_is_blind(self, tap: str) -> bool:
         """Whether the tap of layer 1 comes before any attention, and so sees the last token alone."""

@@ -11,23 +11,20 @@ from focality.models.tree_pass import TreePass
 TOLERANCE = 0.05  # for the gradient, as a share of its length; mixed precision rounds it by about a hundredth
 
 
-def compile_if_it_agrees(forward: TreePass, loss: Callable[[], Tensor], weights: Sequence[Tensor]) -> str:
-    """Leave `forward` compiled if this step's gradient is then the same. Otherwise give the reason why not."""
+def objection(
+    eager: TreePass, compiled: TreePass, loss: Callable[[TreePass], Tensor], weights: Sequence[Tensor]
+) -> str | None:
+    """Why the compiled pass should not be used, or None if this step's gradient is the same."""
 
-    def gradient() -> Tensor:
-        found = torch.autograd.grad(loss(), weights, materialize_grads=True)
+    def gradient(forward: TreePass) -> Tensor:
+        with forward.without_dropout():
+            found = torch.autograd.grad(loss(forward), weights, materialize_grads=True)
         return torch.cat([each.flatten() for each in found])  # a copy, since a CUDA graph writes over its outputs
 
-    with forward.without_dropout():
-        expected = gradient()
-        forward.compile()
-        try:
-            # A CUDA graph warms up on its first call, is recorded on the second, and is replayed on the third.
-            gaps = [float((gradient() - expected).norm() / expected.norm().clamp(min=1e-30)) for _ in range(3)]
-        except Exception as error:  # a missing compiler, an old GPU, or code that cannot be traced
-            reason = f"it fails ({one_line(error):.120})"
-        else:
-            reason = "" if all(gap <= TOLERANCE for gap in gaps) else f"its gradient is off by {max(gaps):.1g}"
-    if reason:
-        forward.uncompile()
-    return reason
+    expected = gradient(eager)
+    try:
+        # A CUDA graph warms up on its first call, is recorded on the second, and is replayed on the third.
+        gaps = [float((gradient(compiled) - expected).norm() / expected.norm().clamp(min=1e-30)) for _ in range(3)]
+    except Exception as error:  # a missing compiler, an old GPU, or code that cannot be traced
+        return f"it fails ({one_line(error):.120})"
+    return None if all(gap <= TOLERANCE for gap in gaps) else f"its gradient is off by {max(gaps):.1g}"

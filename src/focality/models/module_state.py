@@ -21,6 +21,7 @@ class Mode(NamedTuple):
     arithmetic: str = "float32"
     training: bool = False
     packs: bool = False  # the job is long enough to pay for packing the weights
+    compiled: bool = False
     stock: bool = False  # with none of our kernels, as the reference of the check
 
     def dtype(self, model: Any) -> torch.dtype:

@@ -33,7 +33,7 @@ class Shortcuts:
             vars(module)["forward"] = partial(self._multiply, forward)
 
     def remove(self) -> None:
-        """For blocks that run again later, or are compiled."""
+        """For blocks that run again later."""
         for module, forward in self._own.items():
             vars(module)["forward"] = forward
 

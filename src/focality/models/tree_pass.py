@@ -17,6 +17,7 @@ from focality.models.replacements import speed_up
 from focality.models.shortcuts import Shortcuts
 from focality.models.tree import Pack
 from focality.models.tree_attention import TREE, Memory, TreeAttention
+from focality.models.widening import as_stored
 from focality.tasks.answers import FIRST_TOKENS
 
 COMPILE_OPTIONS: dict[str, Any] = {"mode": "reduce-overhead", "dynamic": False, "fullgraph": True}  # with CUDA graphs
@@ -33,7 +34,6 @@ class TreePass(ForwardPass):
         super().__init__(twin, parts, quirks, mode)
         self._attention = TreeAttention(self.tensor)
         self._stems: dict[tuple[int, ...], Memory] = {}  # the latest only
-        self._eager: dict[Any, Any] = {}  # each compiled block's own forward
         for module in twin.modules():
             own = vars(module)
             own[TREE] = self._attention
@@ -41,6 +41,8 @@ class TreePass(ForwardPass):
                 vars(config)[TREE] = vars(config.get_text_config())[TREE] = self._attention
         speed_up(twin, kernels_for(mode, parts), training=mode.training)
         self._shortcuts = Shortcuts(self._blocks, self._attention, self.tensor)
+        if mode.compiled:
+            self._compile()
 
     def read(
         self,
@@ -62,7 +64,7 @@ class TreePass(ForwardPass):
     ) -> None:
         """`memory` has the keys and values of earlier packs, and keeps this one's if it has room."""
         self.parts.require_length(pack.depths.max() + 1)
-        if self._eager:
+        if self._mode.compiled:
             pack = pack.rounded_up(128)
             torch.compiler.cudagraph_mark_step_begin()
         self._attention.begin(pack, memory)
@@ -101,19 +103,16 @@ class TreePass(ForwardPass):
     def _state_of(self, module: nn.Module) -> dict[str, Any]:
         return vars(module)
 
-    def compile(self) -> None:
-        """All blocks have the same code, so it is compiled once for each size of pack."""
-        self._shortcuts.remove()
+    def _compile(self) -> None:
+        """The blocks run their stock code on their stored weights, so that one compilation serves them all."""
         for limit in "recompile_limit", "accumulated_recompile_limit":  # reaching one would end the run
             setattr(torch._dynamo.config, limit, max(getattr(torch._dynamo.config, limit), 4096))
         for block in self._blocks:
-            self._eager[block] = block.forward
+            for module in block.modules():
+                own = vars(module)
+                own.pop("forward", None)
+                own["_parameters"] = {name: as_stored(weight) for name, weight in own["_parameters"].items()}
             vars(block)["forward"] = torch.compile(block.forward, **COMPILE_OPTIONS)
-
-    def uncompile(self) -> None:
-        while self._eager:
-            block, forward = self._eager.popitem()
-            vars(block)["forward"] = forward
 
     @contextmanager
     def without_dropout(self) -> Iterator[None]:

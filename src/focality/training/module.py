@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from focality.models.check import CheckedModel
-from focality.models.compiling import compile_if_it_agrees
+from focality.models.compiling import objection
 from focality.models.forward_pass import ForwardPass
 from focality.models.kernels import SummedCrossEntropy
 from focality.models.route import Route
@@ -41,7 +41,7 @@ class LoraModule(lightning.LightningModule):
         super().__init__()
         self.model, self.learning_rate, self.max_grad_norm = model, learning_rate, max_grad_norm
         self._recompute, self._compile = activation_checkpointing, compile
-        self._keeps_gradients = False
+        self._is_compiled = False
         self.route: Route | None = None  # what the check of the model found, from the first step on
 
     def on_fit_start(self) -> None:
@@ -68,26 +68,35 @@ class LoraModule(lightning.LightningModule):
         checked, data = CheckedModel(self.model), self.trainer.datamodule  # type: ignore[attr-defined]
         route = checked.check(batch.work(data.rows if isinstance(data, Curriculum) else ()))
         forward = checked.forward_pass(training=True)
+        is_wanted = self.device.type == "cuda" if self._compile == "auto" else self._compile
+        if is_wanted and isinstance(forward, TreePass) and not self._recompute:
+            forward = self._compiled_if_right(checked, forward, batch)
         if self._recompute:
             forward.recompute_activations()
-        is_wanted = self.device.type == "cuda" if self._compile == "auto" else self._compile
-        is_compiled = bool(is_wanted) and isinstance(forward, TreePass) and self._try_compiling(forward, batch)
-        self.route = route._replace(arithmetic="compiled" if is_compiled else "eager")
+        self.route = route._replace(arithmetic="compiled" if self._is_compiled else "eager")
         return forward
 
-    def _try_compiling(self, forward: TreePass, batch: Batch) -> bool:
+    def _compiled_if_right(self, checked: CheckedModel, eager: TreePass, batch: Batch) -> TreePass:
+        device = self.device.type
+        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else eager.dtype
+        compiled = checked.forward_pass(training=True, compiled=True)
+        assert isinstance(compiled, TreePass)
         scaled = replace(batch, weight=1.0)  # a process may have no samples of its own, and float16 loses small values
-        if reason := compile_if_it_agrees(forward, lambda: _loss(forward, scaled), self._weights):
+        if checked.inner.dtype != dtype:
+            reason: str | None = f"it would keep a copy of the weights in {dtype}"
+        else:
+            reason = objection(eager, compiled, lambda forward: _loss(forward, scaled), self._weights)
+        if reason:
             console.print(f"Training is not compiled, since {reason}.")
-            return False
-        self._keeps_gradients = True
+            return eager
+        self._is_compiled = True
         for weight in self._weights:
             weight.grad = torch.zeros_like(weight)
-        return True
+        return compiled
 
     def optimizer_zero_grad(self, epoch: int, batch_idx: int, optimizer: torch.optim.Optimizer) -> None:
         """A new gradient would be a CUDA graph's own output, which the next piece of a batch writes over."""
-        optimizer.zero_grad(set_to_none=not self._keeps_gradients)
+        optimizer.zero_grad(set_to_none=not self._is_compiled)
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         # Under float16's scaler a fused optimizer unscales the gradients itself, too late for clipping.
