@@ -114,7 +114,7 @@ def test_layers_where_the_lens_barely_moves_keep_their_precision():
     model.model.layers[0].self_attn.o_proj.weight.data *= 1e-5
     ours, exact = (
         Probe(model, tiny.tokenizer("llama"), score="answer_log_odds", arithmetic=arithmetic)(problems)[0]
-        for arithmetic in ("float32", "float64")
+        for arithmetic in ("auto", "float64")
     )
     np.testing.assert_allclose(ours.focality_by_order(), exact.focality_by_order(), atol=0.01)
     assert (ours.scores[-1] != exact.scores[-1]).any()  # the others stay in float32

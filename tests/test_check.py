@@ -21,6 +21,7 @@ from tests.test_measure import STEM
 from tests.test_probe import PROMPTS, assert_agree, exact
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+DIRECTION = torch.linspace(-0.1, 0.1, 32)  # in float32, also when a few rows run in float64
 
 
 @pytest.fixture(autouse=True)
@@ -108,6 +109,7 @@ def _zero_in_short_rows(_module, _args, output):
         ("model.layers.0.mlp", _zero_in_short_rows, "plain"),
         ("model.norm", lambda _, __, output: output + output.shape[1] // 99, "tree"),
         ("model.layers.2", lambda _, __, output: output + torch.linspace(0, 1, 32), "tree"),
+        ("model.layers.1", lambda _, __, x: x - (x @ DIRECTION)[..., None], "tree"),
         ("lm_head", lambda _, __, logits: logits + torch.linspace(0, 1, 720), "tree"),
     ],
 )

@@ -41,7 +41,8 @@ def test_tasks_that_do_not_match_the_devices(opt, tmp_path):
     train(opt, tmp_path / "srun", env=eight | {"SLURM_STEP_ID": "0"}).fails_with("srun has started 8 tasks")
     train(opt, tmp_path / "nodes", "trainer.num_nodes=2", env=eight).fails_with("Nothing would start the other nodes")
     assert not list(tmp_path.iterdir())
-    train(opt, tmp_path / "batch", "curriculum=one", "probe.tasks=[]", env=eight).succeeds()
+    shell = eight | {"SLURM_STEP_ID": "0", "SLURM_PTY_PORT": "1"}
+    train(opt, tmp_path / "shell", "curriculum=one", "probe.tasks=[]", env=shell).succeeds()
 
 
 def _job_is_killed():
@@ -96,7 +97,7 @@ def test_run_recovers_from_an_old_python(tmp_path):
         shutil.copy(ROOT / name, tmp_path)
     for name, status in ("old", 1), ("new", 0):
         (tmp_path / name).write_text(
-            f'#!/bin/sh\ncase "$1 $2" in\n-c*) exit {status};;\n"-m pip") ;;\n'
+            f'#!/bin/sh\ncase "$1 $2" in\n-c*) exit {status};;\n"-m pip"|"-m ensurepip") ;;\n'
             '"-m venv") [ "$3" = --clear ] && rm -rf "$4"; mkdir -p "$4/bin"; cp -n "$0" "$4/bin/python";;\n'
             f"*) echo {name};;\nesac\n"
         )

@@ -51,7 +51,7 @@ def test_mixed_precision_training_learns(dtype, precision, compile):
         **QUIET | {"accelerator": "cuda"},
     )
     trainer.fit(module := LoraModule(model, 0.01, compile=compile), curriculum)
-    assert module.route.arithmetic == ("compiled" if compile else "eager")
+    assert module.route.compiled == compile
     assert plain_loss(model.cpu(), curriculum.examples[0]) < before - 0.3
 
 

@@ -101,7 +101,7 @@ def test_compiled_training_is_used_only_if_its_first_gradient_agrees(fault, monk
     monkeypatch.setattr(tree_pass, "COMPILE_OPTIONS", {"backend": backend, "fullgraph": True, "dynamic": False})
     model = adapted("llama")
     module = assert_trains_like(copy.deepcopy(model), model, pieces=2, tolerance=2e-3, compile=True)
-    assert module.route.arithmetic == ("eager" if fault else "compiled")
+    assert module.route.compiled == (not fault)
     assert ("Training is not compiled" in capsys.readouterr().out) == bool(fault)
     # Gradients that stay in place cannot be a CUDA graph's own memory.
     assert fault or all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
@@ -161,12 +161,17 @@ def test_the_kv_cache_peer_gives_the_same_scores():
 
 @pytest.mark.parametrize("name", ["opt", "llama"])
 def test_blocks_share_their_compiled_code(name, monkeypatch):
-    graphs = []
+    graphs, aot_eager = [], torch._dynamo.lookup_backend("aot_eager")
     torch.compiler.reset()
-    options = {"backend": lambda graph, _: graphs.append(graph) or graph, "fullgraph": True, "dynamic": False}
+    options = {
+        "backend": lambda graph, inputs: graphs.append(graph) or aot_eager(graph, inputs),
+        "fullgraph": True,
+        "dynamic": False,
+    }
     monkeypatch.setattr(tree_pass, "COMPILE_OPTIONS", options)
     model = adapted(name, torch.bfloat16)
     with torch.autocast("cpu", torch.bfloat16):
         found, expected = (for_training(model, compiled=flag).hidden(batch().rows) for flag in (True, False))
+    found.float().sum().backward()
     assert len(graphs) == 2  # the first block's input needs no gradient
     assert (found - expected).norm() < 0.02 * expected.norm()

@@ -120,7 +120,7 @@ def test_fixed_text_is_run_once_and_changes_no_result(family, monkeypatch, nodes
     monkeypatch.setattr(planning, "MAX_CELLS", 200)
     monkeypatch.setattr("focality.models.tree.BLOCK", 4)  # so that blocks grow behind a stem this short
     model, tokenizer = tiny.adapted(tiny.model(family)).eval(), tiny.tokenizer()
-    prompts, probe = [STEM + prompt for prompt in PROMPTS], Probe(model, tokenizer)
+    prompts, probe = [STEM + prompt for prompt in PROMPTS], Probe(model, tokenizer, arithmetic="float32")
     assert_agree(probe(prompts), exact(model, tokenizer, prompts), 1e-4)
     plan = probe.plan(prompts)
     stem = plan.groups[0].stem
@@ -140,7 +140,7 @@ def test_a_long_prompt_pads_no_others():
         Encoded([3] * 500 + [1] * 16, [FIXED] * 500 + list(range(16))),
         Encoded([3] * 504, [0, 1, 2, 3] + [FIXED] * 500),
     ):
-        plan = planning.Plan([None] * 21, dict(enumerate([*short, long])), {}, 0, 24)
+        plan = planning.Plan([None] * 21, dict(enumerate([*short, long])), {}, 0, 24, 24)
         assert sum(group.stored_tokens for group in plan.groups) < 2 * 21 * 16 * 2**16
 
 

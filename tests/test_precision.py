@@ -104,6 +104,6 @@ def test_tensor_cores_are_used_only_where_they_prove_accurate(bits, chosen, monk
 
 def test_a_run_records_the_arithmetic_of_each_measurement(finished):
     routes = load_run(finished).routes
-    assert routes.pop("training").arithmetic == "eager"
+    assert not routes.pop("training").compiled
     assert {route.arithmetic for route in routes.values()} == {"float32"}
     assert all(0 < route.kappa_error <= 0.01 for route in routes.values())

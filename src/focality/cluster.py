@@ -8,6 +8,8 @@ from focality.errors import InputError
 
 def srun_tasks() -> int:
     """How many copies of this command srun has started. A batch script has SLURM_NTASKS too, and runs only once."""
+    if "SLURM_PTY_PORT" in os.environ or os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive"):
+        return 1  # in an interactive shell, only one of the tasks runs what is typed
     is_step = any(name in os.environ for name in ("SLURM_STEP_ID", "SLURM_STEPID")) or _number("SLURM_PROCID", 0) > 0
     return _number("SLURM_STEP_NUM_TASKS", _number("SLURM_NTASKS", 1) if is_step else 1)
 
@@ -21,7 +23,7 @@ def require_processes(devices: int, nodes: int) -> None:
     if tasks > 1 and (tasks != devices * nodes or _number("SLURM_STEP_NUM_NODES", nodes) != nodes):
         raise InputError(
             f"srun has started {tasks} tasks, and the settings ask for {devices} device(s) on each of {nodes} "
-            f"node(s). {advice}, or change trainer.devices and trainer.num_nodes."
+            f"node(s). {advice}, or change those settings."
         )
     if tasks == 1 and nodes > 1 and "MASTER_ADDR" not in os.environ:
         raise InputError(f"Nothing would start the other nodes. {advice}, or set MASTER_ADDR and NODE_RANK on each.")

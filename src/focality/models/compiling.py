@@ -25,6 +25,10 @@ def objection(
     try:
         # A CUDA graph warms up on its first call, is recorded on the second, and is replayed on the third.
         gaps = [float((gradient(compiled) - expected).norm() / expected.norm().clamp(min=1e-30)) for _ in range(3)]
+        with torch.random.fork_rng(
+            [compiled.device] * (compiled.device.type == "cuda")
+        ):  # with dropout it is other code
+            torch.autograd.grad(loss(compiled), weights, allow_unused=True)
     except Exception as error:  # a missing compiler, an old GPU, or code that cannot be traced
         return f"it fails ({one_line(error):.120})"
     return None if all(gap <= TOLERANCE for gap in gaps) else f"its gradient is off by {max(gaps):.1g}"

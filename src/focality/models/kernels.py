@@ -42,6 +42,11 @@ def full_precision(device: torch.device) -> Iterator[None]:
             backend.fp32_precision = precision
 
 
+def product_dtype(device: torch.device, otherwise: torch.dtype) -> torch.dtype:
+    """Autocast's, if that is on."""
+    return torch.get_autocast_dtype(device.type) if torch.is_autocast_enabled(device.type) else otherwise
+
+
 def suits_onednn(x: Tensor) -> bool:
     """With AVX-512, oneDNN's float32 products are up to twice as fast as those of torch's default library.
 

@@ -41,8 +41,7 @@ class Matrix:
         self._packed: dict[bool, tuple[int, Tensor]] = {}  # for each direction, with the weight's version
 
     def __call__(self, x: Tensor) -> Tensor:
-        weight, bias, device = self._weight(), self._module.bias, x.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else x.dtype
+        weight, bias, dtype = self._weight(), self._module.bias, kernels.product_dtype(x.device, x.dtype)
         if torch.is_grad_enabled() and (weight.requires_grad or (bias is not None and bias.requires_grad)):
             return functional.linear(x.to(dtype), weight.to(dtype), None if bias is None else bias.to(dtype))
         if weight.dtype == dtype and (dtype.itemsize < 4 or not x.is_cpu):

@@ -8,8 +8,9 @@ class Route(NamedTuple):
     path: Literal["tree", "plain"]
     difference: float | None  # the largest between the tree and the model's own pass; None if the tree did not run
     reason: str = ""  # for plain batches
-    arithmetic: str = ""  # the slowest that any prompt needed; for training, "compiled" or "eager"
+    arithmetic: str = ""  # the slowest that any prompt needed
     kappa_error: float | None = None  # the largest that `auto` predicts for what it kept
+    compiled: bool = False  # for training
 
 
 def worst(routes: Iterable[Route | None]) -> Route | None:

@@ -45,7 +45,7 @@ class Shortcuts:
         self._read = self._if_fewer(needed, np.searchsorted(needed, np.arange(len(pack.tokens)), "right") - 1)
 
     def _if_fewer(self, computed: np.ndarray, spread: np.ndarray) -> _Nodes | None:
-        return _Nodes(self._tensor(computed), self._tensor(spread)) if len(computed) < 0.9 * len(spread) else None
+        return _Nodes(self._tensor(computed), self._tensor(spread)) if len(computed) < len(spread) else None
 
     def _multiply(self, forward: Callable[..., Tensor], x: Tensor, *others: Any) -> Tensor:
         attention = self._attention

@@ -52,7 +52,9 @@ class Memory:
 class TreeAttention:
     """Each block of the current pack's nodes reads only its own few keys."""
 
-    def __init__(self, tensor: Callable[[np.ndarray], Tensor]) -> None:
+    def __init__(self, tensor: Callable[[np.ndarray], Tensor], *, compiled: bool) -> None:
+        # A CUDA graph would be recorded again for each new address of the keys, so they stay where they are.
+        self._buffers: dict[int, Tensor] | None = {} if compiled else None
         self._tensor = tensor
         self._visible: Tensor | None = None
         self.calls = 0  # for the current pack
@@ -60,6 +62,8 @@ class TreeAttention:
 
     def begin(self, pack: Pack, memory: Memory | None) -> None:
         self._keys, self._visible = self._tensor(pack.keys).flatten(), self._tensor(pack.visible)
+        if self._buffers is not None:
+            self._keys = self._buffers.setdefault(len(self._keys), self._keys.clone()).copy_(self._keys)
         self._query_depths, self._key_depths = self._tensor(pack.query_depths), self._tensor(pack.key_depths)
         self._memory, self.calls = memory, 0
 

@@ -32,7 +32,7 @@ class TreePass(ForwardPass):
         np.empty(2**25 - 2**16, np.uint8)
         twin = twin_of(outer, running_states(outer, mode, TREE))
         super().__init__(twin, parts, quirks, mode)
-        self._attention = TreeAttention(self.tensor)
+        self._attention = TreeAttention(self.tensor, compiled=mode.compiled)
         self._stems: dict[tuple[int, ...], Memory] = {}  # the latest only
         for module in twin.modules():
             own = vars(module)

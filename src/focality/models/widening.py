@@ -99,4 +99,12 @@ class Float64(TorchFunctionMode):
 
         if func is Tensor.float:
             return args[0].double()
-        return func(*map(raised, args), **{name: raised(value) for name, value in (kwargs or {}).items()})
+        args, kwargs = tuple(map(raised, args)), {name: raised(value) for name, value in (kwargs or {}).items()}
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError:  # a product refuses two dtypes, as with a float32 direction in a user's hook
+            return func(*(each.double() if _is_float32(each) else each for each in args), **kwargs)
+
+
+def _is_float32(value: object) -> bool:
+    return isinstance(value, Tensor) and value.dtype == torch.float32

@@ -5,8 +5,10 @@ everything runs in the fastest arithmetic, and a few of its rows also in float64
 through the Möbius transform, could be too much, those prompts run again in the next arithmetic.
 """
 
+import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -65,17 +67,26 @@ class GroupScores:
         errors = _errors([[game.scores[:, subsets] for game in games[i]] for i, subsets in sample.items()], exact)
         pending, depth, largest = list(range(len(games))), self.plan.layers, 0.0
         for arithmetic in slower:
-            predicted = {i: self._predicted(games[i], errors, depth) for i in pending}
-            pending = [i for i in pending if (predicted[i] > KAPPA_BOUND).any()]
-            depth = max((np.flatnonzero(predicted[i] > KAPPA_BOUND)[-1] + 1 for i in pending), default=0)
-            kept = [layers[depth:] if (layers > KAPPA_BOUND).any() else layers for layers in predicted.values()]
-            largest = max(largest, np.concatenate(kept).max(initial=0))
+            pending, depth, kept = self.team.from_first(partial(self._too_noisy, games, pending, errors, depth))
+            largest = max(largest, kept)
             if not pending:
                 break
-            self._run_again(games, pending, depth, used := arithmetic)
+            used = arithmetic
+            self._run_again(games, pending, depth, arithmetic)
             if arithmetic != "float64":
                 errors = _errors(self._sampled(arithmetic, sample), exact)
-        return games, used, float(largest)
+        return games, used, largest
+
+    def _too_noisy(
+        self, games: list[list[Scored]], among: list[int], errors: Errors, depth: int
+    ) -> tuple[list[int], int, float]:
+        """The prompts to run again, the layers that this takes, and the largest predicted error of all the rest."""
+        predicted = np.stack([self._predicted(games[i], errors, depth) for i in among])  # [prompts, layers]
+        is_noisy = ~(predicted <= KAPPA_BOUND)  # NaN too
+        noisy = is_noisy.any(1)
+        depth = int(np.flatnonzero(is_noisy.any(0)).max(initial=-1)) + 1
+        predicted[noisy, :depth] = 0
+        return np.array(among)[noisy].tolist(), depth, float(predicted.max())
 
     def _predicted(self, games: Sequence[Scored], errors: Errors, depth: int) -> np.ndarray:
         """For each of the first blocks, the worst among the methods. The output counts as the last block."""
@@ -117,7 +128,9 @@ class GroupScores:
             )
         within = [m for m, method in enumerate(self.methods) if method.tap != "output" or depth == self.plan.layers]
         scoring = ScoringPass(forward, rows, [self.methods[m] for m in within])
-        again = scoring.run(self.team, self.journal, f"group {self.group}/{arithmetic}", lambda _: None)
+        # A journal may come from another device, which chose other prompts or layers.
+        name = f"group {self.group}/{zlib.crc32(repr(chosen).encode())} again in {arithmetic} to {depth}"
+        again = scoring.run(self.team, self.journal, name, lambda _: None)
         for i, found in zip(chosen, again, strict=True):
             for m, game in zip(within, found, strict=True):
                 games[i][m].scores[: len(game.scores)] = game.scores

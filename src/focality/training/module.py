@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from focality.models.check import CheckedModel
 from focality.models.compiling import objection
 from focality.models.forward_pass import ForwardPass
-from focality.models.kernels import SummedCrossEntropy
+from focality.models.kernels import SummedCrossEntropy, product_dtype
 from focality.models.route import Route
 from focality.models.tree_pass import TreePass
 from focality.terminal import console
@@ -73,12 +73,11 @@ class LoraModule(lightning.LightningModule):
             forward = self._compiled_if_right(checked, forward, batch)
         if self._recompute:
             forward.recompute_activations()
-        self.route = route._replace(arithmetic="compiled" if self._is_compiled else "eager")
+        self.route = route._replace(compiled=self._is_compiled)
         return forward
 
     def _compiled_if_right(self, checked: CheckedModel, eager: TreePass, batch: Batch) -> TreePass:
-        device = self.device.type
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else eager.dtype
+        dtype = product_dtype(self.device, eager.dtype)
         compiled = checked.forward_pass(training=True, compiled=True)
         assert isinstance(compiled, TreePass)
         scaled = replace(batch, weight=1.0)  # a process may have no samples of its own, and float16 loses small values
@@ -87,7 +86,8 @@ class LoraModule(lightning.LightningModule):
         else:
             reason = objection(eager, compiled, lambda forward: _loss(forward, scaled), self._weights)
         if reason:
-            console.print(f"Training is not compiled, since {reason}.")
+            if self.trainer.is_global_zero:
+                console.print(f"Training is not compiled, since {reason}.")
             return eager
         self._is_compiled = True
         for weight in self._weights:
