@@ -1,6 +1,8 @@
 """The fast kernels against torch's own, on any processor, and the code for a GPU on fake CUDA tensors."""
 
 import copy
+import gc
+import weakref
 
 import numpy as np
 import pytest
@@ -175,3 +177,14 @@ def test_blocks_share_their_compiled_code(name, monkeypatch):
     found.float().sum().backward()
     assert len(graphs) == 2  # the first block's input needs no gradient
     assert (found - expected).norm() < 0.02 * expected.norm()
+
+
+def test_packed_weights_are_freed_without_the_garbage_collector(monkeypatch, request):
+    monkeypatch.setattr(kernels, "_HAS_WIDE_ONEDNN", True)
+    monkeypatch.setattr(check, "LONG_JOB", 0)
+    made, real = [], kernels.packed
+    monkeypatch.setattr(kernels, "packed", lambda weight: made.append(weakref.ref(new := real(weight))) or new)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+    Probe(tiny.model(), tiny.tokenizer())(PROMPTS)
+    assert made and all(each() is None for each in made)

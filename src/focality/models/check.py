@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 import numpy as np
 import torch
@@ -38,6 +38,8 @@ class CheckedModel:
         self._quirks, self._longest, self._packs = Quirks(), 0, False
         self._passes: dict[tuple[type[ForwardPass], Mode], ForwardPass] = {}  # their packed weights are used again
         self.route: Route | None = None
+        # A twin is full of cycles, so its packed weights would wait for the garbage collector.
+        finalize(self, self._quirks.packed.clear)
 
     def check(self, work: Work) -> Route:
         """It is done again only for longer rows than before, or other kernels."""

@@ -15,6 +15,7 @@ from torch.utils.checkpoint import checkpoint
 
 from focality.errors import InputError
 from focality.models.hardware import device_of
+from focality.models.matrices import PackedWeights
 from focality.models.module_state import Mode, attributes_replaced, stand_in
 from focality.models.parts import Parts, language_model
 from focality.models.widening import Float64
@@ -70,12 +71,13 @@ class Stream:
 
 @dataclass
 class Quirks:
-    """What the check has found out about a model. All its forward passes share one."""
+    """What the check has found out about a model, and its packed weights. All its forward passes share one."""
 
     stream: Stream = field(default_factory=Stream)
     takes_one_row: bool = False  # its hooks work only on batches of one row
     why_no_logits: str = ""
     has_separable_logits: bool = False  # some rows of the head's matrix give those tokens' logits
+    packed: PackedWeights = field(default_factory=dict)
 
 
 class _LastTap(Exception):

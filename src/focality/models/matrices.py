@@ -14,16 +14,18 @@ from focality.models.widening import as_stored
 
 MOST_PACKED = 2**28  # weights; packing gains a tenth, which for a larger model is not worth the memory
 FEW_ROWS = 8  # with fewer, a matrix is not packed, which spares a head that only the check uses
+PackedWeights = dict[tuple[object, bool], tuple[int, Tensor]]  # by Matrix and direction, with the weight's version
 
 
 class Kernels(NamedTuple):
     splits: bool
     packs: bool  # whether a packed copy of each matrix is kept, where oneDNN is used
+    store: PackedWeights
 
 
-def kernels_for(mode: Mode, parts: Parts) -> Kernels:
+def kernels_for(mode: Mode, parts: Parts, store: PackedWeights) -> Kernels:
     is_small = parts.block_weights + parts.head_weights <= MOST_PACKED
-    return Kernels(splits=mode.arithmetic == "split", packs=mode.packs and is_small and mode.arithmetic == "float32")
+    return Kernels(mode.arithmetic == "split", mode.packs and is_small and mode.arithmetic == "float32", store)
 
 
 def is_plain_linear(module: Any) -> bool:
@@ -38,7 +40,6 @@ class Matrix:
         self._module, self._options = module, options
         self._is_transposed = type(module) is not nn.Linear
         self._own: Any = module._parameters.get("weight") if weight is None else weight
-        self._packed: dict[bool, tuple[int, Tensor]] = {}  # for each direction, with the weight's version
 
     def __call__(self, x: Tensor) -> Tensor:
         weight, bias, dtype = self._weight(), self._module.bias, kernels.product_dtype(x.device, x.dtype)
@@ -77,10 +78,11 @@ class Matrix:
     def _packed_weight(self, backward: bool) -> Tensor:
         stored = as_stored(self._own)
         version = 0 if stored.is_inference() else stored._version
-        if backward not in self._packed or self._packed[backward][0] != version:
+        store, key = self._options.store, (self, backward)
+        if key not in store or store[key][0] != version:
             weight = self._to_pack()
-            self._packed[backward] = version, kernels.packed(weight.T if backward else weight)
-        return self._packed[backward][1]
+            store[key] = version, kernels.packed(weight.T if backward else weight)
+        return store[key][1]
 
     def _to_pack(self) -> Tensor:
         return self._weight()

@@ -28,7 +28,7 @@ class PlainPass(ForwardPass):
         super().__init__(outer, parts, quirks, mode)
         self._states = running_states(outer, mode)
         self._is_running = False
-        options = kernels_for(mode, parts)
+        options = kernels_for(mode, parts, quirks.packed)
         for module, state in self._states.items():
             if is_plain_linear(module) and "forward" not in vars(module) and not mode.stock:
                 state["forward"] = Matrix(module, options, state["_parameters"].get("weight"))

@@ -39,7 +39,7 @@ class TreePass(ForwardPass):
             own[TREE] = self._attention
             if hasattr(config := own.get("config"), "get_text_config"):
                 vars(config)[TREE] = vars(config.get_text_config())[TREE] = self._attention
-        speed_up(twin, kernels_for(mode, parts), training=mode.training)
+        speed_up(twin, kernels_for(mode, parts, quirks.packed), training=mode.training)
         self._shortcuts = Shortcuts(self._blocks, self._attention, self.tensor)
         if mode.compiled:
             self._compile()
