@@ -150,7 +150,8 @@ def test_no_epoch_reads_an_earlier_ones_tables_again(opt, tmp_path):
 
 
 def test_a_run_makes_its_plan_once(opt, tmp_path):
-    second_plan = partial(at_call, "focality.probe.rows:Rows.__init__", 2, partial(send, signal.SIGKILL))
+    """Each of its four measurements also makes the few rows that run in float64."""
+    second_plan = kill_at("focality.probe.rows:Rows.__init__", 1 + 4 + 1)
     assert "Epoch 3 of 3" in train(opt, tmp_path, before=second_plan).succeeds()
 
 

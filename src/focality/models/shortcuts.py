@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from focality.models.parts import is_linear
+from focality.models.matrices import Lora, is_plain_linear
 from focality.models.tree import Pack
 from focality.models.tree_attention import TreeAttention
 
@@ -58,7 +58,7 @@ class Shortcuts:
 
 def _matrices(module: Any) -> list[nn.Module]:
     """With LoRA's layers as a whole. An expert's rows are not the nodes, though there may be as many."""
-    if is_linear(module):
+    if is_plain_linear(module) or Lora.suits(module):
         return [module]
     children = (child for name, child in module.named_children() if "expert" not in name)
     return [matrix for child in children for matrix in _matrices(child)]
