@@ -89,7 +89,7 @@ def test_a_hybrid_trains_in_plain_batches(recompute, capsys):
 @pytest.mark.parametrize(
     ("name", "outcome"),
     [
-        *((name, "plain") for name in ("qwen3_next", "mamba", "bloom", "gpt_neo")),
+        *((name, "plain") for name in ("qwen3_next", "mamba", "bloom", "gpt_neo", "xglm")),
         *((name, "tree") for name in ("llama4_text", "gemma3n_text", "deepseek_v3", "gemma4_unified")),
         *((name, "refused") for name in ("xlnet", "xlm", "hrm_text")),
     ],

@@ -103,6 +103,8 @@ class Float64(TorchFunctionMode):
         try:
             return func(*args, **kwargs)
         except RuntimeError:  # a product refuses two dtypes, as with a float32 direction in a user's hook
+            if func in (torch.tensor, torch.full):  # or float64's lowest value is put in a new float32 tensor
+                kwargs["dtype"] = torch.float64
             return func(*(each.double() if _is_float32(each) else each for each in args), **kwargs)
 
 
