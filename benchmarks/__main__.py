@@ -12,6 +12,7 @@ import transformers
 
 from benchmarks import resources, size, work
 from benchmarks.generation import accuracy
+from benchmarks.instruments import effects, patching
 from benchmarks.lens import lens
 from benchmarks.precision import precision
 from benchmarks.probe import probe
@@ -31,6 +32,9 @@ BENCHMARKS = {
     "cpu/probe/shots": partial(probe, work.SMOL, work.digits_after_shots),
     "cpu/probe/plain": partial(probe, work.HOOKED, work.benchmark_slice),
     "cpu/lens": lens,
+    "cpu/effects": partial(effects, work.DISTILGPT2),
+    "cpu/patching/smollm2": partial(patching, work.SMOL, "*_2"),
+    "cpu/patching/distilgpt2": partial(patching, work.DISTILGPT2, "*"),
     "cpu/precision": precision,
     "cpu/train/gpt2-one": partial(training, work.GPT2, "one"),
     "cpu/train/gpt2-two": partial(training, work.GPT2, "two"),

@@ -9,10 +9,19 @@ import pandas as pd
 
 from benchmarks import work
 from focality import Interactions, Method, load_task
+from focality.games.answer_effects import EFFECT_GROUPS
 from focality.runs.about import About, StageSpan
 from focality.runs.folder import RunFolder
 from focality.runs.schedule import Moment
-from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.runs.tables import (
+    ProbedPrompt,
+    Tables,
+    accuracy_table,
+    controls_table,
+    effects_table,
+    focality_table,
+    samples_table,
+)
 from focality.tasks.answers import Continuation
 from focality.tasks.sampling import Sampler
 
@@ -51,15 +60,18 @@ class PaperRun:
     def tables(self) -> Tables:
         """From the scores, as a measurement makes them."""
         probed = self.problems, [ProbedPrompt(game.profile(), " ".join(game.words)) for game in self.games], Method()
-        return Tables(self._answers(), focality_table(*probed), controls_table(*probed))
+        return Tables(self._answers(), focality_table(*probed), controls_table(*probed), effects=self._effects())
 
     def fill(self, moments: Sequence[Moment]) -> None:
         """The measurements differ by noise, so that nothing compresses unfairly."""
         made = self.tables()
         for moment in moments:
             noisy = made.focality["value"] * self._rng.uniform(0.5, 1.5, len(made.focality))
-            tables = Tables(self._answers(), made.focality.assign(value=noisy), made.controls)
+            tables = Tables(self._answers(), made.focality.assign(value=noisy), made.controls, effects=self._effects())
             tables.at(moment).write(self.folder.measurement(moment.step), self.about.wandb_id)
+
+    def _effects(self) -> pd.DataFrame:
+        return effects_table(self.problems, self._rng.random((len(self.problems), LAYERS, len(EFFECT_GROUPS))))
 
     def _answers(self) -> pd.DataFrame:
         written = [Continuation(p.text, f" {p.answer + self._rng.integers(2)}") for p in self.problems]

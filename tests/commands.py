@@ -105,6 +105,7 @@ def assert_same_run(first, second, tolerance=0):
     a, b = load_run(first), load_run(second)
     pd.testing.assert_frame_equal(a.samples, b.samples)
     pd.testing.assert_frame_equal(a.accuracy, b.accuracy)
+    pd.testing.assert_frame_equal(a.effects, b.effects, rtol=0, atol=30 * tolerance)
     pd.testing.assert_frame_equal(a.focality, b.focality, rtol=0, atol=30 * tolerance)
     for pattern in "checkpoints/*", "adapters/*":
         names = [sorted(path.relative_to(folder) for path in folder.glob(pattern)) for folder in (first, second)]

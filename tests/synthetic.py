@@ -3,13 +3,23 @@
 import numpy as np
 
 from focality import Interactions, Method, Problem
+from focality.games.answer_effects import effect_groups
 from focality.games.roles import TYPES, set_types
 from focality.games.transforms import subset_sums
 from focality.runs.about import About, StageSpan
 from focality.runs.history import History
 from focality.runs.run import Run
 from focality.runs.schedule import Moment
-from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table, samples_table
+from focality.runs.tables import (
+    NAMES,
+    ProbedPrompt,
+    Tables,
+    accuracy_table,
+    controls_table,
+    effects_table,
+    focality_table,
+    samples_table,
+)
 from focality.stats.curves import Curves
 from focality.tasks.answers import Continuation
 
@@ -33,7 +43,7 @@ def synthetic_run(
 
     `second` is task two's accuracy.
     """
-    rng = np.random.default_rng(seed)
+    rng, noise = np.random.default_rng(seed), np.random.default_rng([seed, 1])
     layout = ["operand", "operand", "operator", *["context"] * 3]
     roles = {f"t{t}": tuple(np.random.default_rng(t).permutation(layout).tolist()) for t in range(templates)}
     problems = [
@@ -58,7 +68,14 @@ def synthetic_run(
             problems, [Continuation(p.text, f" {int(rng.random() < chance[p.task])}") for p in problems]
         )
         probed = problems, [ProbedPrompt(game.profile()) for game in games], Method()
-        parts.append(Tables(answers, focality_table(*probed), controls_table(*probed)).at(Moment("one", epoch, epoch)))
+        of_factors = 0.02 * noise.normal(size=(len(problems), layers, 8))
+        of_factors[..., -1] += 0.4 * answers["correct"].to_numpy()[:, None]  # a right answer has a joint effect
+        effects = effects_table(problems, effect_groups(subset_sums(of_factors), has_operation=True))
+        parts.append(
+            Tables(answers, focality_table(*probed), controls_table(*probed), effects=effects).at(
+                Moment("one", epoch, epoch)
+            )
+        )
     about = About(
         model="synthetic",
         revision="a",
@@ -76,6 +93,6 @@ def synthetic_run(
 def curves_of(run):
     measured = {}
     for moment in sorted(set(map(Moment._make, run.accuracy[list(Moment._fields)].to_numpy())), key=lambda m: m.step):
-        tables = run.accuracy, run.focality, run.controls
-        measured[moment] = Tables(*(table[table["step"] == moment.step] for table in tables))
+        tables = {name: getattr(run, name) for name in NAMES}
+        measured[moment] = Tables(**{name: table[table["step"] == moment.step] for name, table in tables.items()})
     return Curves(History.of(run.name, run.about, run.samples, measured))

@@ -14,7 +14,7 @@ from focality import InputError, Method, Probe, load_run
 from focality.models import tree, tree_attention
 from focality.models.check import TOLERANCE
 from focality.models.forward_pass import ForwardPass
-from focality.probe.method import TAPS
+from focality.models.tap_names import TAPS
 from tests import commands, tiny
 from tests.test_architectures import adapted
 from tests.test_measure import STEM

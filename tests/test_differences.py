@@ -6,6 +6,7 @@ import pytest
 import scipy.stats
 
 from focality import Method
+from focality.probe.effect_settings import EffectSettings
 from focality.report.page import Report
 from tests.synthetic import curves_of, synthetic_run
 
@@ -44,9 +45,11 @@ def test_seeds_are_averaged_and_prompts_are_paired():
 
 def test_the_order_of_the_rows_does_not_matter():
     run = synthetic_run(0, boosts=[1])
-    backwards = replace(run, **{name: getattr(run, name)[::-1] for name in ("accuracy", "focality", "controls")})
+    backwards = replace(
+        run, **{name: getattr(run, name)[::-1] for name in ("accuracy", "focality", "controls", "effects")}
+    )
     table = differences(run, changed(backwards, revision="b"))
-    assert len(table) == 2 * (1 + 3 * 6)
+    assert len(table) == 2 * (1 + 3 * 12)
     assert (table["value"] == 0).all() and (table.query("band != ''")[["low", "high"]] == 0).all(axis=None)
     assert (table.query("band == ''")["high"] > 0.1).all()  # 24 prompts cannot show that two models never differ
 
@@ -60,5 +63,8 @@ def test_a_difference_of_accuracy_is_at_most_one():
 def test_only_like_results_are_subtracted():
     first, second = (synthetic_run(seed, boosts=[1]) for seed in (0, 1))
     table = differences(first, changed(second, method=Method(tap="residual")))
+    assert set(table.index.get_level_values("measure").str.endswith(("accuracy", " effect"))) == {True}
+    assert table.loc[("one", "late", "joint effect"), "prompts"] == 24
+    table = differences(first, changed(second, method=Method(tap="residual"), effects=EffectSettings(donors=2)))
     assert table.index.tolist() == [("one", "", "accuracy"), ("two", "", "accuracy")]
     assert differences(first, second).empty  # two seeds of one recipe are one target

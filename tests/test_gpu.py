@@ -10,6 +10,7 @@ from focality import LoraModule, Probe, load_task
 from focality.tasks.sampling import held_out
 from focality.training.curriculum import Curriculum
 from tests import tiny
+from tests.test_patching import sharp
 from tests.test_precision import error_of_split
 from tests.test_probe import PROMPTS, assert_agree, exact
 from tests.test_training import QUIET, for_training, plain_loss, stage
@@ -67,3 +68,14 @@ def test_attentions_gradients_are_finite_at_every_size_of_pack():
         with torch.autocast("cuda", torch.bfloat16):
             forward.hidden(np.arange(length)[None]).float().sum().backward()
     assert all(weight.grad.isfinite().all() for weight in forward._outer.parameters() if weight.requires_grad)
+
+
+def test_answer_effects_and_patches_equal_the_cpus():
+    model, problems, found = sharp("llama"), held_out(load_task("one"), 1, ["*_2"]), []
+    for device in "cpu", "cuda":
+        probe = Probe(model.to(device), tiny.tokenizer())
+        found.append(
+            [probe.answer_effects(problems)["joint"], probe.patch(problems, ["residual", "heads"]).patches["value"]]
+        )
+    for on_cpu, on_gpu in zip(*found, strict=True):
+        np.testing.assert_allclose(on_gpu, on_cpu, atol=1e-3)

@@ -15,10 +15,11 @@ from benchmarks import cached_prefixes, reference
 from benchmarks.generation import generate, ours
 from focality import Probe
 from focality.models import check, kernels, tree_pass
-from focality.models.forward_pass import Quirks, Stream
+from focality.models.forward_pass import Quirks
 from focality.models.module_state import Mode
 from focality.models.parts import Parts
 from focality.models.plain_pass import PlainPass
+from focality.models.taps import Stream
 from focality.models.tree import padded
 from focality.models.tree_pass import TreePass
 from focality.models.widening import Widened

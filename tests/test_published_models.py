@@ -2,12 +2,13 @@
 
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from benchmarks.reference import encode_prompts
-from focality import Probe, Problem, Prompt, load_model
+from focality import Probe, Problem, Prompt, held_out, load_model, load_task
 from focality.models.tokens import Cut, encode_examples, encode_probed
 from tests import tiny
 
@@ -81,3 +82,35 @@ def test_a_fact_is_explained_by_its_own_token():
 def test_a_named_tokenizer_keeps_its_own_class(tmp_path):
     tiny.model("qwen2").save_pretrained(tmp_path)
     assert load_model(tmp_path, tokenizer=GPT2)[1].tokenize("5 plus 23") == ["5", "Ġplus", "Ġ23"]
+
+
+# At a late layer, the answer effects: prior, operand, operator, operand_operator, total and joint.
+KNOWN_EFFECTS = [
+    (GPT2, "The sum of 8 and 7 is", 5, [0.011, 0.0013, -0.0051, -0.0, 0.0071, 0.0002]),
+    (GPT2, "The difference between 9 and 1 is", 5, [0.0255, -0.0037, -0.0164, 0.0014, 0.0068, -0.0008]),
+    (GPT2, "The product of 3 and 8 is", 5, [0.0056, -0.0001, 0.0085, -0.0008, 0.0132, -0.0004]),
+    (GPT2, "The ratio of 3 and 3 is", 5, [0.288, -0.0109, 0.0382, 0.0012, 0.3166, 0.0024]),
+    (SMOL, "The sum of 8 and 7 is", 27, [0.5062, 0.0309, 0.0287, 0.2556, 0.8214, 0.0283]),
+    (SMOL, "The difference between 9 and 1 is", 27, [0.0461, 0.1641, -0.0393, -0.1649, 0.006, -0.0856]),
+    (SMOL, "The product of 3 and 8 is", 27, [0.1336, 0.0573, -0.0782, 0.1591, 0.2719, 0.108]),
+    (SMOL, "The ratio of 3 and 3 is", 27, [0.5062, -0.4068, 0.0996, -0.1922, 0.0067, -0.2281]),
+]
+
+
+@pytest.mark.parametrize("name", [GPT2, SMOL])
+def test_known_answer_effects(name):
+    cases = [case[1:] for case in KNOWN_EFFECTS if case[0] == name]
+    by_text = {
+        p.text: p
+        for template in ("add_5", "sub_5", "mul_5", "div_5")
+        for p in held_out(load_task("one"), 23, [template])
+    }
+    found = np.stack(list(probe(name).answer_effects([by_text[prompt] for prompt, _, _ in cases]).values()), -1)
+    for effects, (_, layer, expected) in zip(found, cases, strict=True):
+        assert effects[layer - 1] == pytest.approx(expected, abs=0.001)
+
+
+def test_a_minus_sign_that_joins_the_space_has_no_answer_effects():
+    problems = held_out(load_task("one", allow_negative=True, held_out_operands=[1, 3]), 6, ["sub_5"])
+    totals = probe(SMOL).answer_effects(problems)["total"][:, -1]
+    assert np.isnan(totals).tolist() == [problem.answer < 0 for problem in problems]

@@ -73,7 +73,7 @@ def test_heat_maps_are_centred_on_one(report):
     heat = next(figure for figure in figures(report) if figure.name == "heat-one")
     for trace in heat.spec["data"]:
         assert trace["zmin"] == -trace["zmax"]
-        assert np.exp2(trace["z"]) == pytest.approx(np.array(trace["customdata"]), abs=0.003)
+        assert np.exp2(trace["z"]) == pytest.approx(np.array(trace["customdata"])[..., 0], abs=0.003)
         assert (trace["colorbar"]["tickvals"][2], trace["colorbar"]["ticktext"][2]) == (0, "1")
 
 

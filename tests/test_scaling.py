@@ -1,6 +1,7 @@
 """Real CPU processes under Lightning's DDP."""
 
 import socket
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -10,7 +11,9 @@ from focality.models.tree import Pack
 from focality.tasks.sampling import held_out
 from focality.team import Team
 from tests import tiny
+from tests.accidents import PACK, kill_at, saving_every_piece
 from tests.commands import SMALL, assert_same_run, finish, run, script, train
+from tests.test_precision import noisy
 
 LOOPBACK = socket.if_indextoname(1)
 # Without dropout, whose draws depend on how a batch is divided, any number of processes trains alike.
@@ -88,3 +91,23 @@ def test_eight_processes_share_the_papers_probe_evenly():
     shares = [[*anchors, *Team(rank, 8).share(others)] for rank in range(8)]
     busiest = max(shares, key=lambda share: sum(map(plan.nodes_in, share)))
     assert sum(len(Pack.of(plan.part(rows).rows).tokens) for rows in busiest) <= 1.15 * plan.nodes / 8
+
+
+def test_reruns_in_float64_and_patching_are_alike_on_two_processes_and_after_a_kill(tmp_path):
+    model = noisy(3000)
+    model.lm_head.weight.data *= 10
+    model.save_pretrained(tmp_path / "model")
+    tiny.tokenizer().save_pretrained(tmp_path / "model")
+
+    def arguments(name):
+        chosen = "--templates", "add_6,mul_2", "--count", 1, "--tap", "residual", "--patch", "--accelerator", "cpu"
+        return tmp_path / "model", *chosen, "--out", tmp_path / name, "--cache", tmp_path / f"{name}-cache"
+
+    assert "again in float64" in run("analyze", *arguments("one")).succeeds()
+    finish(script("analyze.py", *arguments("two"), "--devices", 2, env={"GLOO_SOCKET_IFNAME": LOOPBACK})).succeeds()
+    killed = run("analyze", *arguments("resumed"), before=partial(saving_every_piece, kill_at(PACK, 9)))
+    assert killed.code and "again in float64" in killed.output
+    run("analyze", *arguments("resumed")).succeeds()
+    for table in "focality", "effects", "patches":
+        one, *others = (pd.read_parquet(tmp_path / name / f"{table}.parquet") for name in ("one", "two", "resumed"))
+        assert len(one) and all(one.equals(other) for other in others)

@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -8,15 +9,19 @@ import scipy.stats
 from focality import Method
 from focality.report.page import Report
 from focality.stats import intervals
+from focality.stats.claims import CLAIMS
 from focality.stats.comparison import Comparison
 from focality.stats.contrasts import contrast
+from focality.stats.findings import OPPOSITE, SEEN
+from focality.stats.findings import findings as all_findings
 from focality.stats.intervals import estimate
 from focality.stats.seeds import seed_groups
 from tests.synthetic import curves_of, synthetic_run
 
 
 def findings(targets):
-    return Report(targets).findings
+    """The claims about R and accuracy."""
+    return all_findings(Comparison(targets), [claim for claim in CLAIMS if re.match(r"(1|2|3a|3b|4)\.", claim.text)])
 
 
 @pytest.mark.parametrize(("templates", "prompts"), [(1, 400), (1, 5), (2, 10), (4, 20), (24, 20), (29, 5)])
@@ -86,7 +91,7 @@ def test_planted_effects_are_found():
     curves = curves_of(
         synthetic_run(0, boosts=(1, 3, 1.5, 3), accuracies=[0.1, 0.9, 0.3, 0.9], second=[0, 0, 0.8, 0], templates=20)
     )
-    assert findings([curves])["verdict"].tolist() == ["holds", "does not hold", "holds", "holds", "holds"]
+    assert findings([curves])["verdict"].tolist() == [SEEN, OPPOSITE, SEEN, SEEN, SEEN]
     assert findings([curves])["why"][[0, 3]].tolist() == ["", ""]
     rows = curves.by_layer.query("group == 'operand_operator' and epoch > 0")
     assert (rows["value"] > rows["null_high"]).all()
@@ -103,7 +108,7 @@ def test_a_claim_needs_its_change_of_accuracy_and_the_seeds_to_agree():
     assert stuck[2] == "the interval includes 0"
     options = {"accuracies": (0, 1, 0, 0.2), "second": (0, 0, 1, 0), "templates": 20}
     partly = verdicts(synthetic_run(0, boosts=(1, 1, 3, 1), boosted="operator", **options))
-    assert (partly[1], partly[4]) == ("holds", "does not hold")
+    assert (partly[1], partly[4]) == (SEEN, OPPOSITE)
     seeds = synthetic_run(0, boosts=(1, 9, 1, 1), **options), synthetic_run(1, boosts=(1, 0.7, 1, 1), **options)
     assert verdicts(*seeds)[0] == "the seeds differ too much"
 
@@ -111,7 +116,7 @@ def test_a_claim_needs_its_change_of_accuracy_and_the_seeds_to_agree():
 def test_a_finding_that_order_explains_says_so():
     run = synthetic_run(0, boosts=(1, 2), accuracies=(0, 1), boosted="order", templates=20)
     row = findings([curves_of(run)]).iloc[0]
-    assert (row["verdict"], row["why"]) == ("holds", "but not clearly so once R is matched for order")
+    assert (row["verdict"], row["why"]) == (SEEN, "but not clearly so once R is matched for order")
     assert row["matched_low"] < 0 < row["matched_high"] < row["low"]
 
 
@@ -206,4 +211,5 @@ def test_only_runs_that_differ_in_seed_alone_are_averaged():
     [group] = seed_groups([curves_of(run) for run in runs]).values()
     assert [curves.name for curves in group] == ["run 0", "run 1"]
     values = findings(group)["value"].to_numpy().reshape(3, 5)
-    assert values[0] == pytest.approx(values[1:].mean(0))
+    same_prompts = [0, 1, 2, 4]
+    assert values[0, same_prompts] == pytest.approx(values[1:, same_prompts].mean(0))

@@ -190,8 +190,17 @@ def test_zero_and_negative_results(zero, negative):
 
 def test_the_advice_for_huge_operands_works():
     with pytest.raises(InputError, match=r"lower data.max_operand \(1,000,000,000\), or raise data.max_result"):
-        Sampler([], data=DataSettings(max_operand=10**9))(ONE.only(["add_1", "sub_1"]), 100)
-    assert len(Sampler([], data=DataSettings(max_operand=10**9, max_result=10**9))(ONE.only(["add_1"]), 100)) == 100
+        Sampler([], data=DataSettings(max_operand=10**9))(
+            ONE.model_copy(update={"templates": ONE.templates[:7:6]}), 100
+        )
+    assert (
+        len(
+            Sampler([], data=DataSettings(max_operand=10**9, max_result=10**9))(
+                ONE.model_copy(update={"templates": ONE.templates[:1]}), 100
+            )
+        )
+        == 100
+    )
 
 
 @pytest.mark.parametrize("most", [9, 100])

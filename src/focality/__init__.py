@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from focality.probe.probe import Probe as Probe
     from focality.runs.run import load_run as load_run
     from focality.tasks.problem import Problem as Problem
+    from focality.tasks.sampling import held_out as held_out
     from focality.tasks.task_files import load_task as load_task
     from focality.tasks.words import Prompt as Prompt
     from focality.training.callbacks.probe import InteractionProbe as InteractionProbe
@@ -31,6 +32,7 @@ _HOMES = {
     "Probe": "probe.probe",
     "Problem": "tasks.problem",
     "Prompt": "tasks.words",
+    "held_out": "tasks.sampling",
     "load_model": "analysis.load_model",
     "load_run": "runs.run",
     "load_task": "tasks.task_files",

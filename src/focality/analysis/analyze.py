@@ -14,7 +14,8 @@ from focality.analysis.targets import Target, TargetOpener
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.measure.model_facts import ModelFacts
-from focality.probe.method import TAPS
+from focality.models.tap_names import TAPS
+from focality.probe.patch_tables import require_sites
 from focality.report.page import Report
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
@@ -30,10 +31,15 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     request, names = request or Request(), name_targets(targets)
     if (request.answer or request.contrast) and not request.prompt:
         raise InputError("--answer and --contrast go with --prompt. A file has them as columns.")
+    if request.sites and not request.patch:
+        raise InputError("--sites goes with --patch.")
+    require_sites(request.sites)
     runs = {target: replace(RunFolder(target).history(), name=name) for target, name in names.items() if is_run(target)}
+    if request.between and not runs:
+        raise InputError("--between takes two epochs of a run, and no target is one.")
     stored = {target: _narrowed(run, request) for target, run in runs.items() if request.is_answered_by(run.about)}
     if len(stored) == len(names) and not request.needs_weights:
-        return Report([Curves(run) for run in stored.values()])
+        return Report([Curves(run) for run in stored.values()], between=_spans(request))
 
     opener = TargetOpener(request, ModelFacts(Cache(request.cache_folder)), several=len(names) > 1)
     loaded = {}
@@ -66,7 +72,7 @@ def _measure(
         _require_same_answers(run, answered)
 
     # Each call queues its jobs, and gives a function that reads their results once the work is done.
-    jobs = Jobs(request, facts, chosen.format)
+    jobs = Jobs(request, facts, chosen.format, request.effect_settings(about))
     studies = [jobs.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
     methods = jobs.sensitivity_methods(list(loaded.values()), method, taps) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
@@ -76,6 +82,8 @@ def _measure(
         if request.sensitivity or not (key in stored or only_prompts)
     }
     noise = [jobs.noise(target, probed, method) for target in loaded.values() if request.noise]
+    patched = (prompts if only_prompts else probed or answered) if request.patch else ()
+    patchings = [jobs.patching(each, patched) for target in loaded.values() for each in target.weights if patched]
 
     if not jobs.queue.work():
         return None
@@ -86,7 +94,12 @@ def _measure(
     if request.sensitivity:
         checks["sensitivity"] = sensitivity([Curves(read(each)) for read in histories.values()] for each in methods)
     shown = [stored.get(key) or histories[key](method) for key in order if key in stored or key in histories]
-    return Report([Curves(history) for history in shown], [read() for read in studies], checks)
+    curves = [Curves(history) for history in shown]
+    return Report(curves, [read() for read in studies], checks, [read() for read in patchings], _spans(request))
+
+
+def _spans(request: Request) -> list[tuple[float, float]]:
+    return [request.between] if request.between else []
 
 
 def _untrained(problems: tuple[list[Problem], list[Problem]], samples: list[pd.DataFrame]) -> list[list[Problem]]:

@@ -124,11 +124,20 @@ class ChosenPrompts:
         return tuple(dict.fromkeys([*OPERATOR_WORDS, *of_tasks, *self.request.operator_words]))
 
     def _narrowed(self, selection: Selection) -> Selection | None:
-        request, task, patterns = self.request, selection.task, selection.probe_templates
+        request, task, patterns, templates = self.request, selection.task, selection.probe_templates, None
         if request.templates:
-            patterns, task = None, task.only([name for name in task.template_names if matches(name, request.templates)])
-            if not task.template_names:
+            patterns = None
+            templates = tuple(
+                each for each in request.templates if any(matches(n, [each]) for n in task.template_names)
+            )
+            if not templates:
                 return None
         answered = request.accuracy_count or request.count or selection.held_out
         probed = min(selection.probe_prompts, answered) if request.count is None else request.count
-        return Selection(task=task, held_out=max(answered, probed), probe_prompts=probed, probe_templates=patterns)
+        return Selection(
+            task=task,
+            held_out=max(answered, probed),
+            probe_prompts=probed,
+            probe_templates=patterns,
+            templates=templates,
+        )

@@ -1,7 +1,9 @@
 """An analysis as files, and in W&B."""
 
 import codecs
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from operator import attrgetter
 from pathlib import Path
 
 import pandas as pd
@@ -12,20 +14,24 @@ from focality.analysis.out_folder import OutFolder
 from focality.analysis.request import Request
 from focality.report.csv_text import csv_bytes
 from focality.report.page import Report
-from focality.runs.frames import concat, labelled
+from focality.report.patch_figures import PatchStudy
+from focality.runs.frames import concat, labelled, to_parquet
 from focality.stats.curves import stacked
 
-_CURVES = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
+_CURVES: tuple[str, ...] = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
+_CURVES += ("accuracy_by_operation", "mistakes", "effects_by_band", "effects_by_layer", "onset")
 _SEQUENCE_COLUMNS = ["epoch", "step", "task", "template", "prompt", "roles", "sequence", "explained", "contrast"]
 
 
 def file_names(request: Request, targets: int) -> list[str]:
     """The files that this analysis may write."""
-    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy", "sequences", "routes"]
+    tables = [*_CURVES, "accuracy_by_task", "summary", "findings", "accuracy", "sequences", "routes", "changes"]
     tables += (
         ["compared", "differences"] * (targets > 1) + ["noise"] * request.noise + ["sensitivity"] * request.sensitivity
     )
-    return ["report.html", "focality.parquet", *(f"{name}.csv" for name in tables)]
+    tables += ["patch_pairs", "patch_by_place", "patch_by_word"] * request.patch
+    large = ["focality", "effects", *["patches"] * request.patch]
+    return ["report.html", *(f"{name}.parquet" for name in large), *(f"{name}.csv" for name in tables)]
 
 
 def write_files(report: Report, out: OutFolder) -> None:
@@ -34,7 +40,9 @@ def write_files(report: Report, out: OutFolder) -> None:
         tables = dict(report.checks)
         if report.targets:
             tables |= dict(_tables(report))
-            tables |= _write_focality(report, scratch / "focality.parquet")
+            tables |= _write_measurements(report, scratch)
+        if report.patchings:
+            tables |= _write_patches(report.patchings, scratch)
         for name, table in tables.items():
             (scratch / f"{name}.csv").write_bytes(codecs.BOM_UTF8 + csv_bytes(table))
         report.write(scratch / "report.html")
@@ -56,27 +64,56 @@ def _tables(report: Report) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "accuracy_by_task", stacked(report.targets, "accuracy")
     yield "summary", report.summary
     yield "findings", report.findings
+    if changes := [labelled(table, target=name) for name, table in report.changes.items() if len(table)]:
+        yield "changes", pd.concat(changes)
     if len(report.targets) > 1:
         yield "compared", stacked(report.compared, "by_layer")
     if len(report.differences):
         yield "differences", report.differences
 
 
-def _write_focality(report: Report, path: Path) -> dict[str, pd.DataFrame]:
+def _write_patches(studies: Sequence[PatchStudy], folder: Path) -> dict[str, pd.DataFrame]:
+    """Gives the smaller tables."""
+
+    def of_all(name: str) -> pd.DataFrame:
+        return concat([labelled(attrgetter(name)(study), target=study.target) for study in studies])
+
+    (folder / "patches.parquet").write_bytes(to_parquet(of_all("found.patches")))
+    return {
+        "patch_pairs": of_all("found.pairs"),
+        "patch_by_place": of_all("by_place"),
+        "patch_by_word": of_all("by_word"),
+    }
+
+
+def _write_measurements(report: Report, folder: Path) -> dict[str, pd.DataFrame]:
     """One measurement at a time, since all of a long run's would fill the memory. Gives their smaller tables."""
+    latest, answers, sequences = report.targets[0].history.latest(), [], []
     whole_epochs = all(target.epochs.dtype.kind == "i" for target in report.targets)
-    text = pa.dictionary(pa.int32(), pa.string())
-    numbers = {"epoch": pa.int64() if whole_epochs else pa.float64(), "step": pa.int64(), "layer": pa.int16()}
-    types = numbers | {"value": pa.float64()}
-    columns = ["target", *report.targets[0].history.latest().focality.columns]
-    schema = pa.schema([(name, types.get(name, text)) for name in columns])
-    answers, sequences = [], []
-    with parquet.ParquetWriter(path, schema, use_dictionary=[name for name in columns if name != "value"]) as writer:
+    with ExitStack() as stack:
+        writers = {
+            name: stack.enter_context(_writer(folder / f"{name}.parquet", getattr(latest, name), whole_epochs))
+            for name in ("focality", "effects")
+        }
         for target in report.targets:
             for tables in target.history:
                 answers.append(labelled(tables.accuracy, target=target.name))
                 sequences.append(labelled(tables.controls[_SEQUENCE_COLUMNS], target=target.name))
-                for start in range(0, len(tables.focality), 2**20):
-                    rows = labelled(tables.focality.iloc[start : start + 2**20], target=target.name)
-                    writer.write_table(pa.Table.from_pandas(rows, preserve_index=False).cast(schema))
+                for name, writer in writers.items():
+                    _append(writer, labelled(getattr(tables, name), target=target.name))
     return {"accuracy": concat(answers), "sequences": concat(sequences)}
+
+
+def _writer(path: Path, example: pd.DataFrame, whole_epochs: bool) -> parquet.ParquetWriter:
+    epoch, text = pa.int64() if whole_epochs else pa.float64(), pa.dictionary(pa.int32(), pa.string())
+    types = {"epoch": epoch, "step": pa.int64(), "layer": pa.int16(), "value": pa.float64()}
+    columns = ["target", *example.columns]
+    schema = pa.schema([(name, types.get(name, text)) for name in columns])
+    return parquet.ParquetWriter(path, schema, use_dictionary=[name for name in columns if name != "value"])
+
+
+def _append(writer: parquet.ParquetWriter, table: pd.DataFrame) -> None:
+    for start in range(0, len(table), 2**20):
+        writer.write_table(
+            pa.Table.from_pandas(table.iloc[start : start + 2**20], preserve_index=False).cast(writer.schema)
+        )

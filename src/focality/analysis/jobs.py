@@ -11,9 +11,11 @@ from focality.games.interactions import Interactions
 from focality.games.roles import Typology
 from focality.journal import from_array
 from focality.measure.job import Job, Study
-from focality.measure.job_queue import JobQueue
+from focality.measure.job_queue import JobQueue, Weights
 from focality.measure.model_facts import ModelFacts
+from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import EMBEDDING_MASKS, Method
+from focality.report.patch_figures import PatchStudy
 from focality.report.prompt_figures import PromptStudy
 from focality.runs.about import About
 from focality.runs.history import History
@@ -24,16 +26,18 @@ _FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settin
 
 
 class Jobs:
-    def __init__(self, request: Request, facts: ModelFacts, format: FormatSettings) -> None:
-        self._request, self._facts, self._format = request, facts, format
+    def __init__(self, request: Request, facts: ModelFacts, format: FormatSettings, effects: EffectSettings) -> None:
+        self._request, self._facts, self._format, self._effects = request, facts, format, effects
         self.queue = JobQueue(facts, request.accelerator, request.devices)
 
     def history(
         self, target: Target, answered: Sequence[Problem], probed: Sequence[Problem], methods: Sequence[Method]
     ) -> Callable[[Method], History]:
-        """Accuracy and focality of each of the target's weights."""
+        """Accuracy, answer effects and focality of each of the target's weights."""
         abouts = {method: self._about(target, method) for method in methods}
-        job = Job(answered, probed, methods, self._request.arithmetic)
+        job = Job(
+            answered, probed, methods, self._request.arithmetic, (), self._effects.chosen(answered), self._effects
+        )
         results = {weights.moment: self.queue.add(weights, job) for weights in target.weights}
 
         def read(method: Method) -> History:
@@ -70,6 +74,11 @@ class Jobs:
 
         return read
 
+    def patching(self, weights: Weights, problems: Sequence[Problem]) -> Callable[[], PatchStudy]:
+        job = Job(arithmetic=self._request.arithmetic, patched=problems, sites=self._request.sites)
+        results = self.queue.add(weights, job)
+        return lambda: PatchStudy(weights.name, results.patching())
+
     def noise(self, target: Target, probed: Sequence[Problem], method: Method) -> Callable[[], pd.DataFrame]:
         """Noise grows with the number of words, so one prompt of each length is run in float64 as well."""
         sample = {len(problem.prompt.words): problem for problem in reversed(probed)}
@@ -98,6 +107,6 @@ class Jobs:
 
     def _about(self, target: Target, method: Method) -> About:
         fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}
-        fields["prompt_format"] = self._format
+        fields |= {"prompt_format": self._format, "effects": self._effects}
         fields["untuned"] = not any(weights.adapter for weights in target.weights)
         return self._facts.about(target.weights[0].base, method).model_copy(update=fields)

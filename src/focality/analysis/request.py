@@ -8,7 +8,9 @@ import platformdirs
 from pydantic import ValidationError
 
 from focality.errors import blaming
-from focality.probe.method import FEATURE_SCORES, TAPS, Method, chosen_tap
+from focality.models.tap_names import TAPS
+from focality.probe.effect_settings import EffectSettings
+from focality.probe.method import FEATURE_SCORES, Method, chosen_tap
 from focality.runs.about import About
 from focality.tasks.answers import Answer
 from focality.tasks.shots import FormatSettings
@@ -46,6 +48,12 @@ class Request:
     shots: int | None = None
     digits: bool | None = None
     tokenizer: str | None = None
+    effects: bool | None = None
+    donors: int | None = None
+    max_grid: int | None = None
+    patch: bool = False
+    sites: Sequence[str] = ()
+    between: tuple[float, float] | None = None
 
     @property
     def chooses_prompts(self) -> bool:
@@ -54,14 +62,17 @@ class Request:
     @property
     def needs_weights(self) -> bool:
         """Whether even a run whose tables answer the rest has to be loaded."""
-        return bool(self.prompt or self.sensitivity or self.noise)
+        return bool(self.prompt or self.sensitivity or self.noise or self.patch)
 
     @property
     def cache_folder(self) -> Path:
         return Path(self.cache or platformdirs.user_cache_path("focality")).expanduser()
 
     def is_answered_by(self, run: About) -> bool:
-        """A run's tables answer a request unless it asks for another method, another format or a file."""
+        """A run's tables answer a request unless it asks for another method, format or answer effects, or a file."""
+        asked, stored = self.effect_settings(run), run.effects
+        if asked.resampling != stored.resampling or (self.effects and not _covers(stored, run)):
+            return False
         return self.method(run) == run.method and self.format(run) == run.prompt_format and not self.prompts
 
     def method(self, about: About | None, taps: Sequence[str] = TAPS) -> Method:
@@ -71,6 +82,14 @@ class Request:
         answer_token = stored.answer_token if self.answer_token is None else self.answer_token
         return Method(chosen_tap(self.tap or stored.feature_tap, taps), self.score or stored.score, mask, answer_token)
 
+    def effect_settings(self, about: About | None) -> EffectSettings:
+        """`--count 0` is accuracy alone. A run's checkpoint has the tasks that the run measured, if there were any."""
+        stored = about.effects if about else EffectSettings()
+        is_off = self.effects is False or (self.effects is None and self.count == 0)
+        tasks = [] if is_off else None if self.effects or self.tasks or self.prompts else stored.tasks or None
+        given = {name: value for name in ("donors", "max_grid") if (value := getattr(self, name)) is not None}
+        return EffectSettings.of(stored.model_dump() | {"tasks": tasks} | given)
+
     def format(self, about: About | None) -> FormatSettings:
         stored = about.prompt_format.model_dump() if about else {}
         if self.chat is False:
@@ -78,6 +97,10 @@ class Request:
         given = {name: value for name in FormatSettings.model_fields if (value := getattr(self, name)) is not None}
         with blaming("Bad format", ValidationError):
             return FormatSettings.model_validate(stored | given)
+
+
+def _covers(effects: EffectSettings, run: About) -> bool:
+    return effects.tasks is None or all(selection.task.name in effects.tasks for selection in run.selections)
 
 
 def other_methods(base: Method, masks: Sequence[str | None], taps: Sequence[str]) -> list[Method]:

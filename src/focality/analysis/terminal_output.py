@@ -7,14 +7,23 @@ from rich.box import SIMPLE_HEAD
 from rich.table import Table
 from rich.text import Text
 
+from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.roles import CONTEXT, CONTEXT_FREE, ORDER_SUMMARIES, SUMMARIES, Typology
+from focality.probe.patch_tables import LAST_TOKEN
 from focality.report.figure import type_colours
 from focality.report.page import Report, cell
+from focality.report.patch_figures import PatchStudy
 from focality.report.prompt_figures import PromptStudy, layer_name
+from focality.stats.curves import Curves
+from focality.stats.differences import OF_EFFECTS
+from focality.stats.findings import LEAST_SEEDS
 from focality.stats.seeds import seed_groups
+from focality.tasks.mistakes import FEW_OPERATIONS
 from focality.terminal import console
 
 _SHORTER = {"operand_operator": "both", "context_free": "neither", "low_order": "low κ", "high_order": "high κ"}
+_SHORTER |= {"joint effect": "joint", "onset layer": "onset"}
+_OTHER_EFFECTS = [f"{group}{OF_EFFECTS}" for group in EFFECT_GROUPS if group != "joint"]
 
 
 def show(report: Report) -> None:
@@ -25,12 +34,14 @@ def show(report: Report) -> None:
     if report.targets:
         hidden = ["tap", "score", "mask", "format", "baseline", *["target"] * (len(report.targets) == 1)]
         _summary(report.summary.drop(columns=hidden, errors="ignore"))
+    for target in report.targets if len(report.targets) == 1 else ():
+        _by_operation(target)
     for minus, rows in report.differences.groupby("minus"):
         shown = rows[
-            ~rows["measure"].isin(["operand", "operator", CONTEXT_FREE, *ORDER_SUMMARIES])
+            ~rows["measure"].isin(["operand", "operator", CONTEXT_FREE, *ORDER_SUMMARIES, *_OTHER_EFFECTS])
             & rows["band"].isin(["", "late"])
         ]
-        title = f"Difference from {minus}, paired by prompt, with 95% intervals (R in the late layers)"
+        title = f"Difference from {minus}, paired by prompt, with 95% intervals (in the late layers)"
         _table(title, shown[["target", "task", "measure", "value", "low", "high"]])
     for caveat in report.caveats:
         console.print(f"Note: {caveat}")
@@ -38,10 +49,12 @@ def show(report: Report) -> None:
     seeds = [run.name for runs in seed_groups(report.targets).values() for run in runs if run.is_run]
     for target, rows in _without(report.findings, seeds).groupby("target", sort=False):
         console.print(f"Findings for {target}, with 95% intervals over templates and any seeds:")
+        if (rows["seeds"] < LEAST_SEEDS).all():
+            console.print(f"  They are true of this target alone. A verdict on a claim needs {LEAST_SEEDS} seeds.")
         for row in rows.itertuples():
             verdict = ", ".join(filter(None, [row.verdict, row.why]))
             found = _interval(row.value, row.low, row.high)
-            console.print(f"  {row.claim}\n      {found} on {row.prompts} prompt(s): {verdict}")
+            console.print(f"  {row.claim}\n      {row.statistic}:\n      {found} on {row.prompts} prompt(s): {verdict}")
             if pd.notna(row.matched):
                 console.print(f"      {_interval(row.matched, row.matched_low, row.matched_high)} matched for order")
     if "sensitivity" in report.checks:
@@ -52,19 +65,44 @@ def show(report: Report) -> None:
             _table(f"{target}: {statistic}", rows[["method", "value", "low", "high", "verdict", "matched"]])
     if "noise" in report.checks:
         _table("Largest difference from float64", report.checks["noise"])
+    for patching in report.patchings:
+        _patching(patching)
     for study in report.studies:
         _study(study)
 
 
 def _summary(table: pd.DataFrame) -> None:
     """Many types go down the page, where they would not fit across it."""
+    if "onset layer" in table:
+        table = table.astype({"onset layer": "Int64"})
     keys = [name for name in ("target", "epoch", "task") if name in table]
-    if set(table.columns) <= {*keys, "accuracy", *SUMMARIES}:
-        title = "Accuracy, and R and κ in the late layers (both: operand_operator; neither: context_free)"
+    if set(table.columns) <= {*keys, "accuracy", *SUMMARIES, *_SHORTER}:
+        title = (
+            "Accuracy; the joint answer effect in the late layers, and the layer of its onset; R and κ in the late "
+            "layers (both: operand_operator; neither: context_free)"
+        )
         _table(title, table.rename(columns=_SHORTER))
     else:
         measures = table.set_index(keys).rename_axis(columns="measure").stack().dropna()
-        _table("Accuracy, and R and κ in the late layers", measures.rename("value").reset_index())
+        _table("Accuracy, and the joint effect, R and κ in the late layers", measures.rename("value").reset_index())
+
+
+def _by_operation(target: Curves) -> None:
+    for task, rows in target.accuracy_by_operation.groupby("task", sort=False):
+        if 1 < rows["operation"].nunique() <= FEW_OPERATIONS:
+            table = rows.pivot(index="epoch", columns="operation", values="value")[rows["operation"].unique()]
+            _table(f"Accuracy of task {task} by operation", table.reset_index(allow_duplicates=True))
+
+
+def _patching(study: PatchStudy) -> None:
+    """The layer at which most of each factor has reached the last token."""
+    console.print(f"\nPatching {study.target}:", *study.notes)
+    table = study.by_place
+    arrived = table[(table["site"] == "residual") & (table["place"] == LAST_TOKEN) & (table["value"] >= 0.5)]
+    first = arrived.sort_values("layer").groupby(["task", "factor"], observed=True).head(1)
+    if len(first):
+        title = "The first layer whose output at the last token carries half of each factor"
+        _table(title, first[["task", "factor", "layer", "value", "low", "high", "prompts"]].infer_objects())
 
 
 def _without(findings: pd.DataFrame, targets: list[str]) -> pd.DataFrame:
@@ -94,7 +132,7 @@ def _table(title: str, table: pd.DataFrame) -> None:
     grid = Table(box=SIMPLE_HEAD, pad_edge=False, padding=0, show_edge=False)
     for name in table.columns:
         is_number = table[name].dtype.kind in "if"
-        grid.add_column(name, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
+        grid.add_column(Text(name), justify="right" if is_number else "left", overflow="fold", no_wrap=is_number)
     for row in table.itertuples(index=False):
         grid.add_row(*(Text(str(cell(value))) for value in row))
     console.print(f"\n{title}", grid, "", sep="\n")

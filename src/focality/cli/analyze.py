@@ -37,7 +37,9 @@ def command(
     templates: Annotated[list[str] | None, _option("Names or patterns, with commas: 'add_1,*_5'.")] = None,
     count: Annotated[int | None, _option("Prompts for each template; 0 measures accuracy only.", min=0)] = None,
     accuracy_count: Annotated[int | None, _option("Another number of them for accuracy.", min=1)] = None,
-    tap: Annotated[str | None, _option("mlp_input, attention_input or residual.")] = None,
+    tap: Annotated[
+        str | None, _option("mlp_input, attention_input, residual, attention_output, mlp_output or head_N.")
+    ] = None,
     score: Annotated[str | None, _option("cosine, projection, log_odds or answer_log_odds.")] = None,
     mask: Annotated[str | None, _option("mean, zero or a token's text.")] = None,
     answer_token: Annotated[int | None, _option("Probe before this token of the answer, not the first.", min=1)] = None,
@@ -46,6 +48,16 @@ def command(
     prefix: Annotated[str | None, _option("Fixed text before each prompt.")] = None,
     shots: Annotated[int | None, _option("So many solved examples before each prompt.", min=0)] = None,
     digits: Annotated[bool | None, _option("Make each digit a player.")] = None,
+    effects: Annotated[bool | None, _option("Answer effects. They are on, except with --count 0.")] = None,
+    donors: Annotated[int | None, _option("For the answer effects of a large grid; by default 16.", min=1)] = None,
+    max_grid: Annotated[int | None, _option("The largest grid that is run whole; by default 30000.", min=0)] = None,
+    patch: Annotated[bool, typer.Option("--patch", help="Check by patching where each factor acts.")] = False,
+    sites: Annotated[
+        list[str] | None, _option("To patch, with commas: residual, attention_output, mlp_output, heads or head_N.")
+    ] = None,
+    between: Annotated[
+        tuple[float, float] | None, _option("Two epochs of a run, for the change of each layer.")
+    ] = None,
     sensitivity: Annotated[
         bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")
     ] = False,
@@ -61,7 +73,7 @@ def command(
     wandb: Annotated[bool, typer.Option("--wandb", help="Log the tables and figures to W&B too.")] = False,
     wandb_project: str = "focality",
 ) -> None:
-    """Print accuracy and focality, and write tidy tables and report.html. Several targets are compared.
+    """Print accuracy, answer effects and focality, and write tidy tables and report.html. Several targets are compared.
 
     A run is drawn from its stored tables. Anything else is evaluated and probed, with the prompts and the
     method of the first run or checkpoint among the targets, or else with the paper's.
@@ -104,6 +116,12 @@ def command(
             shots=shots,
             digits=digits,
             tokenizer=tokenizer,
+            effects=effects,
+            donors=donors,
+            max_grid=max_grid,
+            patch=patch,
+            sites=_split(sites),
+            between=between,
         )
         folder = OutFolder(out)
         folder.require_writable(export.file_names(request, len(name_targets(targets))))

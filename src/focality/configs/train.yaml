@@ -77,6 +77,11 @@ probe:
   every_n_steps: null
   arithmetic: auto
 
+effects:
+  tasks: null
+  donors: 16
+  max_grid: 30000
+
 trainer:
   accelerator: auto
   devices: 1

@@ -24,6 +24,7 @@ from focality.journal import Arrays, Journal
 SAVE_INTERVAL = 30.0  # seconds of work that a journal holds in memory
 _SOURCES: tuple[str, ...] = ("games/*.py", "models/*.py", "probe/*.py", "measure/*.py", "runs/checkpoint.py")
 _SOURCES += ("tasks/answers.py", "tasks/markup.py", "tasks/problem.py", "tasks/words.py")
+_SOURCES += ("tasks/formula.py", "tasks/task.py", "tasks/wordings.py")
 _LIBRARIES = ("numpy", "peft", "tokenizers", "torch", "transformers")
 _DAMAGE = OSError, EOFError, ValueError, KeyError, RuntimeError, zipfile.BadZipFile
 

@@ -18,18 +18,20 @@ _ROW_BYTES = 72  # of a row of the focality table, with the profiles that it is 
 class Cost(NamedTuple):
     answering: int  # in nodes: tokens that pass through the model
     probing: int
+    effects: int
+    patching: int
     head_rows: int  # features that the probe puts through the whole head
     arithmetic: str
     left_out: Sequence[str]  # for each prompt that cannot be probed, the reason
 
     @property
     def nodes(self) -> int:
-        return self.answering + self.probing
+        return self.answering + self.probing + self.effects + self.patching
 
     def seconds(self, parts: Parts, accelerator: str, devices: int = 1, nodes: int = 1) -> float:
         """With so many `devices` on each of so many machines."""
         head = self.head_rows * parts.head_weights / parts.block_weights  # in nodes
-        work = self.answering + (self.probing + head) * (2 if self.arithmetic == "float64" else 1)
+        work = self.answering + (self.nodes - self.answering + head) * (2 if self.arithmetic == "float64" else 1)
         sharing = nodes * (devices if accelerator == "cuda" else 1)  # processes on one CPU share its cores
         return forward_seconds(work / sharing, parts, accelerator)
 

@@ -12,12 +12,15 @@ from focality.games.roles import CONTEXT, Typology
 from focality.journal import Arrays, from_array, to_array
 from focality.measure.cache import Cache, key_of
 from focality.models.route import Route, worst
+from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import Method
-from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, focality_table
+from focality.probe.patch_tables import Patching
+from focality.runs.frames import from_parquet
+from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, effects_table, focality_table
 from focality.tasks.answers import Continuation
 from focality.tasks.problem import Problem
 
-ANSWERS = "answers"
+ANSWERS, EFFECTS, PATCHES = "answers", "effects", "patches"
 
 
 class Study(NamedTuple):
@@ -37,7 +40,7 @@ class Study(NamedTuple):
         }
 
 
-Item = str | Method | Study  # a part of a job that is cached by itself: ANSWERS, one method's focality, or a study
+Item = str | Method | Study  # a part of a job that is cached by itself. A Method stands for its focality
 
 
 @dataclass(frozen=True)
@@ -47,10 +50,15 @@ class Job:
     methods: Sequence[Method] = (Method(),)  # those with the same mask share a forward pass
     arithmetic: str = "auto"
     studies: Sequence[Study] = ()
+    with_effects: Sequence[Problem] = ()
+    effects: EffectSettings = field(default_factory=EffectSettings)
+    patched: Sequence[Problem] = ()
+    sites: Sequence[str] = ()
 
     @property
     def items(self) -> list[Item]:
-        return [*([ANSWERS] if self.answered else []), *(self.methods if self.probed else []), *self.studies]
+        named = {ANSWERS: self.answered, EFFECTS: self.with_effects, PATCHES: self.patched}
+        return [*filter(named.get, named), *(self.methods if self.probed else []), *self.studies]
 
     @cached_property
     def _probed_key(self) -> str:
@@ -62,12 +70,21 @@ class Job:
             return key_of(weights, item.method, self.arithmetic, "study", item.problem.key, item.problem.prompt.players)
         if isinstance(item, Method):
             return key_of(weights, item, self.arithmetic, self._probed_key)
+        if item == EFFECTS:
+            return key_of(weights, item, self.arithmetic, self.effects.resampling, _with_origins(self.with_effects))
+        if item == PATCHES:
+            words = [(problem.task, problem.template, problem.prompt.players) for problem in self.patched]
+            return key_of(weights, item, self.arithmetic, list(self.sites), words, _with_origins(self.patched))
         return key_of(weights, item, [problem.key for problem in self.answered])
 
     def recall(self, weights: str, cache: Cache) -> "Results":
         """As much as the cache has."""
         found = {item: cache.read(self.key(weights, item)) for item in self.items}
         return Results(self, {item: arrays for item, arrays in found.items() if arrays})
+
+
+def _with_origins(problems: Sequence[Problem]) -> list[object]:
+    return [(problem.key, problem.origin and problem.origin.key) for problem in problems]
 
 
 @dataclass(frozen=True)
@@ -81,6 +98,8 @@ class Results:
         return replace(
             job,
             answered=() if ANSWERS in self.found else job.answered,
+            with_effects=() if EFFECTS in self.found else job.with_effects,
+            patched=() if PATCHES in self.found else job.patched,
             methods=[method for method in job.methods if method not in self.found],
             studies=[study for study in job.studies if study not in self.found],
         )
@@ -88,7 +107,7 @@ class Results:
     @property
     def route(self) -> Route | None:
         """If its parts were checked on different rows, the worst that was found."""
-        return worst(map(route_in, self.found.values()))
+        return worst(route_in(arrays) for arrays in self.found.values() if "route" in arrays)
 
     def first_layer_is_blind(self, item: Method | Study) -> bool:
         return item in self.found and bool(self.found[item]["blind"])
@@ -107,20 +126,33 @@ class Results:
 
     def not_probed(self, method: Method) -> dict[tuple[str, str], str]:
         """For the task and text of each of the others, the reason."""
-        left_out = from_array(self.found[method]["left_out"]) if self.job.probed else []
-        return {(self.job.probed[index].task, self.job.probed[index].text): why for index, why in left_out}
+        return self._left_out(method, self.job.probed)
+
+    def _left_out(self, item: Item, problems: Sequence[Problem]) -> dict[tuple[str, str], str]:
+        left_out = from_array(self.found[item]["left_out"]) if problems else []
+        return {(problems[index].task, problems[index].text): why for index, why in left_out}
+
+    def effects(self) -> tuple[list[Problem], np.ndarray | None]:
+        """The problems from templates, and their [problems, layers, EFFECT_GROUPS]."""
+        problems = [problem for problem in self.job.with_effects if problem.origin]
+        return problems, self.found[EFFECTS]["effects"] if problems else None
+
+    def patching(self) -> Patching:
+        return Patching(*(from_parquet(self.found[PATCHES][name].tobytes()) for name in Patching._fields))
 
     def tables(self, method: Method, trained_facts: Collection[str] = ()) -> Tables:
         problems, probed = self.probed(method)
+        reasons = self.not_probed(method), self._left_out(EFFECTS, self.job.with_effects)
         return Tables(
-            accuracy_table(self.job.answered, self.continuations, trained_facts, self.not_probed(method)),
+            accuracy_table(self.job.answered, self.continuations, trained_facts, *reasons),
             focality_table(problems, probed, method),
             controls_table(problems, probed, method),
+            effects=effects_table(*self.effects()),
         )
 
 
 def pack_route(route: Route | None) -> Arrays:
-    return {"route": to_array(route)}
+    return {"route": to_array(route)} if route else {}
 
 
 def route_in(arrays: Arrays) -> Route:

@@ -120,9 +120,9 @@ class JobQueue:
                 costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
             parts = self._facts.source(weights.base).parts
             seconds = sum(cost.seconds(parts, accelerator, self._devices) for cost in costs)
-            console.print(
-                f"{weights.name}: {sum(cost.nodes for cost in costs):,} nodes to run, about {duration(seconds)}"
-            )
+            nodes, effects = sum(cost.nodes for cost in costs), sum(cost.effects for cost in costs)
+            share = f"; {effects / nodes:.0%} are for answer effects (see --max-grid)" if 2 * effects > nodes else ""
+            console.print(f"{weights.name}: {nodes:,} nodes to run, about {duration(seconds)}{share}")
             for notice in dict.fromkeys(notice for cost in costs for notice in cost.notices()):
                 console.print(f"{weights.name}: {notice}")
             total += seconds

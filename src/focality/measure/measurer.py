@@ -11,14 +11,32 @@ from focality.games.interactions import Interactions
 from focality.journal import Arrays, Journal, to_array
 from focality.measure.cache import Cache, key_of
 from focality.measure.cost import Cost, head_rows, require_room
-from focality.measure.job import ANSWERS, Item, Job, Results, Study, pack_probed, pack_route, route_in, unpack_probed
+from focality.measure.job import (
+    ANSWERS,
+    EFFECTS,
+    PATCHES,
+    Item,
+    Job,
+    Results,
+    Study,
+    pack_probed,
+    pack_route,
+    route_in,
+    unpack_probed,
+)
 from focality.models.check import CheckedModel
 from focality.models.decoding import answer_nodes, greedy_answers
 from focality.models.parts import Parts
 from focality.models.route import worst
+from focality.probe.effect_pass import answer_effects
+from focality.probe.effect_plan import EffectPlan
 from focality.probe.method import Method
+from focality.probe.patch_pairs import find_pairs
+from focality.probe.patch_tables import taps_of
+from focality.probe.patching import patch, patch_nodes
 from focality.probe.planner import Planner, shared_passes
 from focality.probe.probe import Probe
+from focality.runs.frames import to_parquet
 from focality.runs.tables import ProbedPrompt
 from focality.tasks.problem import Problem
 from focality.team import Team
@@ -31,6 +49,7 @@ class Measurer:
     def __init__(self, parts: Parts, tokenizer: Any) -> None:
         self._parts, self._tokenizer = parts, tokenizer
         self._planner = Planner(parts, tokenizer)
+        self._effect_plan: tuple[str, EffectPlan] | None = None
 
     def cost(self, job: Job) -> Cost:
         """It needs no weights, and refuses a job that cannot run."""
@@ -44,6 +63,8 @@ class Measurer:
         return Cost(
             answering=answering,
             probing=sum(plan.estimated_nodes for plan in plans),
+            effects=self._plan_effects(job).nodes if job.with_effects else 0,
+            patching=self._patch_nodes(job) if job.patched else 0,
             head_rows=sum(head_rows(plan, methods, self._parts.layers) for plan, methods in work),
             arithmetic=job.arithmetic,
             left_out=list({index: why for plan in plans for index, why in plan.left_out.items()}.values()),
@@ -70,6 +91,10 @@ class Measurer:
 
         if remaining.answered:
             run("accuracy", [ANSWERS], partial(self._answer, checked, job.answered))
+        if remaining.with_effects:
+            run("answer effects", [EFFECTS], partial(self._effects, checked, job))
+        if remaining.patched:
+            run("patching", [PATCHES], partial(self._patch, checked, job))
         for methods in _by_pass(remaining):
             run("probe", methods, partial(self._probe, checked, job, methods))
         for study in remaining.studies:
@@ -81,6 +106,29 @@ class Measurer:
     ) -> list[Arrays]:
         answers = greedy_answers(model, self._tokenizer, problems, team, label, journal)
         return [{"texts": to_array(answers)} | pack_route(model.route)]
+
+    def _plan_effects(self, job: Job) -> EffectPlan:
+        key = job.key("", EFFECTS)
+        if self._effect_plan is None or self._effect_plan[0] != key:
+            self._effect_plan = key, EffectPlan(self._tokenizer, job.with_effects, job.effects)
+        return self._effect_plan[1]
+
+    def _effects(self, model: CheckedModel, job: Job, team: Team, label: str | None, journal: Journal) -> list[Arrays]:
+        plan = self._plan_effects(job)
+        effects = answer_effects(model, plan, job.arithmetic, team, label, journal)
+        has_template = [problem.origin is not None for problem in job.with_effects]
+        found = {"effects": effects[has_template], "left_out": to_array(list(plan.left_out.items()))}
+        return [found | pack_route(model.route)]
+
+    def _patch_nodes(self, job: Job) -> int:
+        taps = taps_of(job.sites, self._parts)
+        return patch_nodes(find_pairs(self._tokenizer, job.patched), len(taps), self._parts.layers)
+
+    def _patch(self, model: CheckedModel, job: Job, team: Team, label: str | None, journal: Journal) -> list[Arrays]:
+        pairs, taps = find_pairs(self._tokenizer, job.patched), taps_of(job.sites, self._parts)
+        found = patch(model, pairs, taps, job.arithmetic, team, label, journal)
+        tables = {name: np.frombuffer(to_parquet(table), np.uint8) for name, table in found._asdict().items()}
+        return [tables | pack_route(model.route)]
 
     def _probe(
         self, model: CheckedModel, job: Job, methods: Sequence[Method], team: Team, label: str | None, journal: Journal

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from focality.errors import InputError, one_line
 from focality.models.comparison import LOGITS, Sample, Values, Work, distance, distances
 from focality.models.forward_pass import ForwardPass, Mode, Quirks
+from focality.models.hardware import device_of
 from focality.models.kernels import full_precision, has_tensor_cores
 from focality.models.matrices import has_hooks
 from focality.models.module_state import foreign_forward
@@ -35,7 +36,9 @@ class CheckedModel:
         if getattr(self.inner, "is_quantized", False):
             raise InputError("The model is quantized, so it cannot be run to float32 accuracy. Load it unquantized.")
         self._has_users_code = any(map(has_hooks, self._outer.modules())) or bool(foreign_forward(self._outer))
-        self._quirks, self._longest, self._packs = Quirks(), 0, False
+        self._quirks, self._packs = Quirks(), False
+        self._longest = {False: 0, True: 0}  # of the rows that were checked, without and with packed weights
+        self._blind: dict[str, bool] = {}
         self._passes: dict[tuple[type[ForwardPass], Mode], ForwardPass] = {}  # their packed weights are used again
         self.route: Route | None = None
         # A twin is full of cycles, so its packed weights would wait for the garbage collector.
@@ -46,12 +49,11 @@ class CheckedModel:
         longest = max(map(len, work.rows))
         self.parts.require_length(longest)
         self.parts.require_token(max(work.mask, *map(max, work.rows)))
-        packs = work.tokens >= LONG_JOB
-        is_covered = longest <= self._longest and packs == self._packs
-        self._packs = packs
+        self._packs = bool(work.tokens >= LONG_JOB)
+        is_covered = longest <= self._longest[self._packs]
         if self.route is None or (self.route.path == "tree" and not is_covered):
             sample = Sample.of(work, thorough=self._has_users_code or self.parts.rescales_positions)
-            self.route, self._longest = self._find_route(sample), longest
+            self.route, self._longest[self._packs] = self._find_route(sample), longest
         if self.route.path == "plain":
             self._announce(work, self.route.reason)
         return self.route
@@ -60,7 +62,7 @@ class CheckedModel:
     def arithmetics(self) -> list[str]:
         """Those that are worth trying for this model and device, the fastest first."""
         assert self.route is not None
-        device = self.forward_pass().device
+        device = device_of(self.inner)
         if self.inner.dtype == torch.float64:
             return ["float64"]
         return ["split"] * has_tensor_cores(device, self.inner.dtype) + ["float32", "float64"]
@@ -68,21 +70,23 @@ class CheckedModel:
     def forward_pass(
         self, arithmetic: str = "float32", *, training: bool = False, compiled: bool = False
     ) -> ForwardPass:
+        """Until it is known what rounding does to κ, as for any other work than the probe, `auto` is float32."""
         assert self.route is not None
+        arithmetic = "float32" if arithmetic == "auto" else arithmetic
         return self._pass(
             TreePass if self.route.path == "tree" else PlainPass, Mode(arithmetic, training, self._packs, compiled)
         )
 
     def first_layer_is_blind(self, tap: str) -> bool:
         """Whether the tap of layer 1 comes before any attention, and so sees the last token alone."""
-        if not tap.endswith("_input"):
-            return False
-        self.parts.require_tap(tap)
-        plain = self._pass(PlainPass, Mode(stock=True))
-        plain.layers = 1
-        with full_precision(plain.device), self._refusing():
-            first, second = (plain.features(np.array([row]), tap) for row in ([5, 6, 7], [5, 8, 7]))
-        return distance(first, second) < 1e-6
+        if tap.endswith(("_input", "mlp_output")) and tap not in self._blind:
+            self.parts.require_tap(tap)
+            plain = self._pass(PlainPass, Mode(stock=True))
+            plain.layers = 1
+            with full_precision(plain.device), self._refusing():
+                first, second = (plain.features(np.array([row]), tap) for row in ([5, 6, 7], [5, 8, 7]))
+            self._blind[tap] = distance(first, second) < 1e-6
+        return self._blind.get(tap, False)
 
     def _pass(self, kind: type[ForwardPass], mode: Mode) -> ForwardPass:
         if (kind, mode) not in self._passes:
@@ -92,7 +96,7 @@ class CheckedModel:
     def _find_route(self, sample: Sample) -> Route:
         """With a user's code in the model, the truth is each row by itself, since `output[0]` may mean the only row."""
         self._quirks.takes_one_row = self._has_users_code
-        with full_precision(self._pass(PlainPass, Mode(stock=True)).device):
+        with full_precision(device_of(self.inner)):
             with self._refusing():
                 own = self._own_values(sample, "float32")
                 if not self._has_users_code and sample.gap_before_the_branch(own) > 10 * TOLERANCE["float32"]:
@@ -143,15 +147,15 @@ class CheckedModel:
             return False
         tokens: Tensor = values[LOGITS][0].topk(3).indices
         hidden, expected = sample.before_the_logits(values), values[LOGITS][:, tokens]
-        return _holds(lambda: distance(tree.logits_from_some_rows(hidden, tokens), expected) <= TOLERANCE["float32"])
+        return holds(lambda: distance(tree.logits_from_some_rows(hidden, tokens), expected) <= TOLERANCE["float32"])
 
     def _prepare_plain(self, sample: Sample, own: Values) -> None:
         """Find out whether rows may share a batch, and whether logits follow from the last block's output alone."""
         quirks = self._quirks
         if quirks.takes_one_row:
             quirks.takes_one_row = False
-            quirks.takes_one_row = not _holds(lambda: self._batches_agree(sample, own))
-        if LOGITS not in own or _holds(lambda: self._lens_agrees(sample, own)):
+            quirks.takes_one_row = not holds(lambda: self._batches_agree(sample, own))
+        if LOGITS not in own or holds(lambda: self._lens_agrees(sample, own)):
             return
         why = f"its logits do not follow from the output of the last block in {self.parts.blocks}"
         if not self._has_users_code:
@@ -192,7 +196,7 @@ class CheckedModel:
             raise InputError(f"This {self.parts.model_type} model cannot be measured: {why}.{hint}") from error
 
 
-def _holds(test: Callable[[], bool]) -> bool:
+def holds(test: Callable[[], bool]) -> bool:
     """It runs the model's code on shapes that the code may not expect."""
     try:
         return test()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 
 from focality.errors import InputError
 from focality.models.forward_pass import ForwardPass, Places
-from focality.models.plain_pass import PlainPass
+from focality.models.plain_pass import PlainPass, append_to
 from focality.models.rounding_watch import RoundingWatch
 from focality.models.tree import common_length, padded
 
@@ -61,10 +62,7 @@ class Sample:
     def own_values(self, plain: PlainPass) -> Values:
         """By the model's whole forward pass."""
         found: dict[tuple[str, int], list[Tensor]] = {}
-
-        def take(tap: str, layer: int, features: Tensor) -> None:
-            found.setdefault((tap, layer), []).append(features)
-
+        take = partial(append_to, found)
         with RoundingWatch() as watch:
             for batch in self._batches(plain.takes_one_row):
                 places = _places(batch, TAIL)

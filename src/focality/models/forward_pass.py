@@ -1,8 +1,8 @@
 """What the probe, accuracy and training ask of a model, whether it runs as a prefix tree or in plain batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -18,6 +18,7 @@ from focality.models.hardware import device_of
 from focality.models.matrices import PackedWeights
 from focality.models.module_state import Mode, attributes_replaced, stand_in
 from focality.models.parts import Parts, language_model
+from focality.models.taps import Shape, Stream, Taps
 from focality.models.widening import Float64
 
 Take = Callable[[str, int, Tensor], None]  # a tap, a layer counted from 0, and its features [places, width]
@@ -42,31 +43,14 @@ class Writing(Protocol):
         """Keep the rows that are `going`, and give each its next token."""
 
 
-@dataclass(frozen=True)
-class Stream:
-    """How a block hands on its output. Most give [rows, length, width], and some keep several such streams."""
+class Patch(NamedTuple):
+    """Features to put into some rows at one layer. A row has at most one such place."""
 
-    before: tuple[int, ...] = ()  # the axes before the rows
-    after: tuple[int, ...] = (-1,)  # and after the length
-    beside: int | None = None  # the number of other values, if it is the first of a tuple
-
-    @classmethod
-    def of(cls, output: Any, rows: int, length: int) -> "Stream":
-        shape = tuple(_first(output).shape)
-        axes = [axis for axis in range(len(shape)) if shape[axis : axis + 2] == (rows, length)]
-        if not axes:
-            raise InputError(f"its blocks give the shape {shape} for {rows} rows of {length} tokens")
-        return cls(shape[: axes[0]], shape[axes[0] + 2 :], None if isinstance(output, Tensor) else len(output) - 1)
-
-    def by_token(self, output: Any) -> Tensor:
-        axis = len(self.before)
-        return _first(output).movedim((axis, axis + 1), (0, 1)).flatten(2).flatten(0, 1)
-
-    def output(self, features: Tensor) -> Any:
-        """For rows of one token."""
-        axis = len(self.before)
-        tensor = features.reshape(len(features), 1, *self.before, *self.after).movedim((0, 1), (axis, axis + 1))
-        return tensor if self.beside is None else (tensor, *[None] * self.beside)
+    layer: int  # from 0
+    values: Mapping[str, tuple[Places, Tensor]]  # by tap
+    # What the layer before gives without the patch, and [rows, length] indices into that. With them it need not run.
+    earlier: Tensor | None = None
+    earlier_index: np.ndarray | None = None
 
 
 @dataclass
@@ -115,6 +99,10 @@ class ForwardPass(ABC):
         """
 
     @abstractmethod
+    def patched(self, rows: np.ndarray, stem: Sequence[int], patch: Patch) -> Tensor:
+        """The last block's output at each row's last token."""
+
+    @abstractmethod
     def writing(self, rows: np.ndarray, spare_tokens: int) -> Writing:
         """For rows in tree order, which will grow by about `spare_tokens` in all."""
 
@@ -145,11 +133,8 @@ class ForwardPass(ABC):
         self.parts.require_head()
         if self._quirks.why_no_logits:
             raise InputError(self._quirks.why_no_logits)
-        output = self._quirks.stream.output(hidden)
-        with self._running():
-            blocks = {name: stand_in(block, lambda *_, **__: output) for name, block in self._blocks._modules.items()}
-            with attributes_replaced(self._blocks, {"_modules": blocks}):
-                result = self._call(torch.zeros(len(hidden), 1, dtype=torch.long, device=self.device))
+        with self._running(), self._skipping(len(self._blocks), hidden, (len(hidden), 1)):
+            result = self._call(torch.zeros(len(hidden), 1, dtype=torch.long, device=self.device))
         return logits_in(result).squeeze(1).to(self.device)
 
     def some_logits(self, hidden: Tensor, tokens: Tensor) -> Tensor:
@@ -189,6 +174,26 @@ class ForwardPass(ABC):
         with sdpa_kernel(_ATTENTION_KERNELS), Float64() if is_float64 else nullcontext():
             yield
 
+    def _skipping(self, count: int, features: Tensor, shape: Shape) -> AbstractContextManager[None]:
+        """The first so many blocks only hand on these features."""
+        output, blocks = self._quirks.stream.output(features, shape), dict(self._blocks._modules)
+        for name, block in list(blocks.items())[:count]:
+            blocks[name] = stand_in(block, lambda *_, **__: output)
+        return attributes_replaced(self._blocks, {"_modules": blocks})
+
+    @contextmanager
+    def _patching(self, patch: Patch, index: np.ndarray, shape: Shape) -> Iterator[None]:
+        """`index` is [rows, length]: where each token is among the batch's, or -1 for the rows of other batches."""
+        with ExitStack() as hooks:
+            for tap, (places, values) in patch.values.items():
+                [inside] = (index[places] >= 0).nonzero()
+                put = partial(_put, self.tensor(index[places][inside]), values[self.tensor(inside)])
+                hooks.enter_context(self._taps(shape).visiting(tap, patch.layer, put))
+            yield
+
+    def _taps(self, shape: Shape) -> Taps:
+        return Taps(self._blocks, self.parts, lambda: self._quirks.stream, shape)
+
     def _call(self, tokens: Tensor, **inputs: Any) -> Any:
         return self._outer(input_ids=tokens, use_cache=False, **{"attention_mask": torch.ones_like(tokens)} | inputs)
 
@@ -227,22 +232,10 @@ class ForwardPass(ABC):
                 if stop and not waiting:
                     raise _LastTap
 
-        def before(site: tuple[str, int], _module: nn.Module, args: Any, kwargs: dict[str, Any]) -> None:
-            given = args[0] if args else kwargs.get("hidden_states", next(iter(kwargs.values())))
-            reached(site, _by_token(given, *batch.shape))
-
-        def after(site: tuple[str, int], _module: nn.Module, _args: Any, output: Any) -> None:
-            reached(site, self._quirks.stream.by_token(output))
-
         with ExitStack() as hooks:
-            for site in waiting:
-                tap, layer = site
-                block = self._blocks[-1 if tap == "output" else layer]
-                if tap.endswith("_input"):
-                    for sublayer in map(block.get_submodule, self.parts.sublayers[tap][layer]):
-                        hooks.enter_context(sublayer.register_forward_pre_hook(partial(before, site), with_kwargs=True))
-                else:
-                    hooks.enter_context(block.register_forward_hook(partial(after, site)))
+            for tap, layer in waiting:
+                block = -1 if tap == "output" else layer
+                hooks.enter_context(self._taps(batch.shape).visiting(tap, block, partial(reached, (tap, layer))))
             if self.blank is not None:
                 embeddings = self._model.get_input_embeddings()
                 hooks.enter_context(embeddings.register_forward_hook(partial(_put_blank, tokens == BLANK, self.blank)))
@@ -261,15 +254,8 @@ def logits_in(result: Any) -> Tensor:
     return result[0] if isinstance(result, tuple) else result["logits"]
 
 
-def _first(output: Any) -> Tensor:
-    return output if isinstance(output, Tensor) else output[0]
-
-
-def _by_token(given: Tensor, rows: int, length: int) -> Tensor:
-    """A sublayer's input, which some blocks have flattened already."""
-    if given.shape[:-1] != (rows * length,) and given.shape[:2] != (rows, length):
-        raise InputError(f"a sublayer is given the shape {tuple(given.shape)} for {rows} rows of {length} tokens")
-    return given.reshape(rows * length, -1)
+def _put(tokens: Tensor, values: Tensor, features: Tensor) -> Tensor:
+    return features.index_copy(0, tokens.to(features.device), values.to(features))
 
 
 def _put_blank(where: Tensor, blank: Tensor, _module: nn.Module, _args: Any, embedded: Tensor) -> Tensor | None:

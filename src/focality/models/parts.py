@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 from focality.errors import InputError
+from focality.models.tap_names import COMPONENTS, head_of
 from focality.models.tree import common_length
 
 # A block's sublayers are known by their names, or else by those of their classes. Whatever mixes the tokens counts as
@@ -15,6 +16,8 @@ _ATTENTION = (
     r".*(Attention|Mixer)",
 )
 _MLP = r"(shared_)?mlp|feed_forward|ffn|fc1|intermediate|block_sparse_moe", r".*(MLP|Mlp|Mo[Ee](Block)?|FeedForward)"
+_LAST_OF_ATTENTION = r"(o|out|output|c)_proj|dense|wo|out_lin"
+_LAST_OF_MLP = r"(down|c)_proj|fc_out|dense_4h_to_h|fc2|w2|wo|lin2|output_linear"
 _QUERY_OR_VALUE = r"w?(q|v|query|value)(_b)?(_proj|_lin)?|kv(_b)?_proj|.*qkv.*|query_key_value|c_attn"
 
 
@@ -87,6 +90,8 @@ class Parts:
     model_type: str
     blocks: str  # the path from the Hugging Face model to its list of blocks
     sublayers: dict[str, list[list[str]]]  # for a tap and each block, the paths from it whose input is read
+    outputs: dict[str, list[str]]  # for a tap and each block, the path whose output is read
+    heads: int  # in each block; 0 if they are not known
     layers: int
     max_length: int
     rescales_positions: bool  # by the length of its input, which in a pack is that of the longest row
@@ -107,12 +112,18 @@ class Parts:
             "attention_input": [_sublayers(block, named.attention, *_ATTENTION) for block in blocks],
             "mlp_input": [_sublayers(block, named.mlp, *_MLP) for block in blocks],
         }
+        outputs = {
+            "attention_output": list(map(_attention_output, blocks, sublayers["attention_input"])),
+            "mlp_output": list(map(_mlp_output, blocks, sublayers["mlp_input"])),
+        }
         limit = getattr(config, "max_position_embeddings", None) or 0
         embeddings = next(model.get_input_embeddings().parameters())
         return cls(
             model_type=model.config.model_type,
             blocks=path,
             sublayers={tap: paths for tap, paths in sublayers.items() if all(paths)},
+            outputs={tap: paths for tap, paths in outputs.items() if all(paths)},
+            heads=_heads(blocks, outputs["attention_output"], config),
             layers=len(blocks),
             max_length=limit if limit > 0 else 2**31,
             rescales_positions=bool(re.search("longrope|dynamic", str(getattr(config, "rope_parameters", "")))),
@@ -124,7 +135,7 @@ class Parts:
 
     @property
     def taps(self) -> list[str]:
-        """Those that every block has."""
+        """Those of the whole stream that every block has."""
         return [*self.sublayers, "residual"]
 
     def require_head(self) -> None:
@@ -134,10 +145,12 @@ class Parts:
     def require_tap(self, tap: str) -> None:
         if tap in ("output", "lens"):
             self.require_head()
-        if tap.endswith("_input") and tap not in self.sublayers:
+        head, available = head_of(tap) or 0, [*self.taps, *self.outputs]
+        if head > self.heads or ((tap.endswith("_input") or tap in COMPONENTS) and tap not in available):
+            heads = f", head_1 to head_{self.heads}" if self.heads else ""
             raise InputError(
-                f"This {self.model_type} model has no tap {tap}, since no such sublayer was found in some of its "
-                f"blocks. Choose from: {', '.join(self.taps)}."
+                f"This {self.model_type} model has no tap {tap}, since no such part was found in some of its "
+                f"blocks. Choose from: {', '.join(available)}{heads}."
             )
 
     def require_token(self, token: int) -> None:
@@ -227,6 +240,41 @@ def _sublayers(block: Any, named: str | None, name_pattern: str, class_pattern: 
     children = {name: uncompiled(child) for name, child in block.named_children()}
     by_name = [name for name in children if re.fullmatch(name_pattern, name)]
     return by_name or [name for name, child in children.items() if re.fullmatch(class_pattern, type(child).__name__)]
+
+
+def _attention_output(block: Any, sublayers: list[str]) -> str:
+    """Its last matrix, since some sublayers add the stream to their output. Empty unless there is just one."""
+    inner = [f"{path}.{name}" for path in sublayers for name, _ in block.get_submodule(path).named_modules()]
+    found = [path for path in inner if re.fullmatch(_LAST_OF_ATTENTION, _bare(path))]
+    return found[0] if len(found) == 1 else ""
+
+
+def _mlp_output(block: Any, sublayers: list[str]) -> str:
+    """The same. Experts have no one last matrix, so there it is the sublayer itself."""
+    if sublayers == ["fc1"]:
+        return "fc2"
+    if len(sublayers) != 1:
+        return ""
+    [path] = sublayers
+    children = [name for name, _ in uncompiled(block.get_submodule(path)).named_children()]
+    if any("expert" in name for name in children):
+        return path
+    return next((f"{path}.{name}" for name in children if re.fullmatch(_LAST_OF_MLP, name)), "")
+
+
+def _heads(blocks: Sequence[Any], projections: list[str], config: Any) -> int:
+    """A recurrence has a last matrix too, but not the heads that the configuration counts."""
+    count = getattr(config, "num_attention_heads", None)
+    if not isinstance(count, int) or not all(projections):
+        return 0
+    owners = [block.get_submodule(path.rpartition(".")[0]) for block, path in zip(blocks, projections, strict=True)]
+    names = [type(uncompiled(owner)).__name__ for owner in owners]
+    widths = {
+        getattr(block.get_submodule(path), "in_features", count)
+        for block, path in zip(blocks, projections, strict=True)
+    }
+    is_alike = len(widths) == 1 and widths.pop() % count == 0
+    return count if is_alike and all("Attention" in name and "Linear" not in name for name in names) else 0
 
 
 def _active_weights(block: Any, config: Any) -> int:

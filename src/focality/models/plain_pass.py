@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -11,10 +11,11 @@ import torch
 from torch import Tensor, nn
 
 from focality.errors import InputError
-from focality.models.forward_pass import ForwardPass, Places, Quirks, Stream, Take, logits_in
+from focality.models.forward_pass import ForwardPass, Patch, Places, Quirks, Take, last_taken, logits_in
 from focality.models.matrices import Matrix, is_plain_linear, kernels_for
 from focality.models.module_state import Mode, attributes_replaced, running_states
 from focality.models.parts import Parts
+from focality.models.taps import Stream
 from focality.models.tree import PAD, lengths
 
 
@@ -44,7 +45,9 @@ class PlainPass(ForwardPass):
         take: Take,
         stem: Sequence[int] = (),
         places: Places | None = None,
+        patch: Patch | None = None,
     ) -> None:
+        shape = rows.shape
         places = places or Places(np.arange(len(rows)), lengths(rows) - 1)
         rows = np.hstack([np.tile(np.array(stem, rows.dtype), (len(rows), 1)), rows])
         sizes = lengths(rows)
@@ -57,11 +60,21 @@ class PlainPass(ForwardPass):
                 length = sizes[members[0]]
                 row_in_batch = np.searchsorted(members, places.rows[inside])
                 index = row_in_batch * length + len(stem) + places.positions[inside]
-                self._read_batch(rows[members, :length], index, taps, partial(_append, found))
+                batch = rows[members, :length]
+                with (
+                    self._patching(patch, _index(members, length, len(stem), shape), batch.shape)
+                    if patch
+                    else nullcontext()
+                ):
+                    self._read_batch(batch, index, taps, partial(append_to, found))
                 order.append(inside)
         as_given = self.tensor(np.argsort(np.concatenate(order)))
         for site in list(found):
             take(*site, torch.cat(found.pop(site)).index_select(0, as_given))
+
+    def patched(self, rows: np.ndarray, stem: Sequence[int], patch: Patch) -> Tensor:
+        """Every layer runs, since a hook may need to see it."""
+        return last_taken(lambda take: self.read(rows, ["output"], take, stem, patch=patch))
 
     def _batches(self, sizes: np.ndarray) -> Iterator[np.ndarray]:
         for length in np.unique(sizes):
@@ -114,7 +127,14 @@ class PlainPass(ForwardPass):
             yield
 
 
-def _append(found: dict[tuple[str, int], list[Tensor]], tap: str, layer: int, features: Tensor) -> None:
+def _index(members: np.ndarray, length: int, stem: int, shape: tuple[int, ...]) -> np.ndarray:
+    """For the tokens of all rows, without their stem, the places in the batch of these members."""
+    index = np.full(shape, -1)
+    index[members] = np.arange(len(members))[:, None] * length + stem + np.arange(shape[1])
+    return index
+
+
+def append_to(found: dict[tuple[str, int], list[Tensor]], tap: str, layer: int, features: Tensor) -> None:
     found.setdefault((tap, layer), []).append(features)
 
 

@@ -37,6 +37,13 @@ class Encoded(NamedTuple):
         return 2 << max(self.owners)
 
 
+class Asked(NamedTuple):
+    """A probed sequence whose words do not matter, and the token that comes next."""
+
+    ids: list[int]
+    target: int
+
+
 class Example(NamedTuple):
     prompt: list[int]
     answer: list[int]  # with a space before it, where that is a token, and the end token after it
@@ -83,6 +90,14 @@ def encode_probed(tokenizer: Any, problems: Sequence[Problem], cut: Cut = FIRST_
         except InputError as error:
             results.append(Unprobeable(str(error)))
     return results
+
+
+def encode_asked(tokenizer: Any, problems: Sequence[Problem]) -> Iterator[Asked]:
+    """For problems with answers, cut before the first token of each."""
+    encoder = _Encoder(tokenizer)
+    for tokens in encoder.tokens(problems):
+        read = encoder.spaces(tokens)
+        yield Asked(tokens.prompt + tokens.answer[:read], [*tokens.answer, tokenizer.eos_token_id][read])
 
 
 def texts_of(tokenizer: Any, sequences: Sequence[Sequence[int]]) -> list[str]:
@@ -146,6 +161,10 @@ class _Encoder:
         assert tokens is not None
         return tokens._replace(answer=[token for token, (_, end) in zip(ids, spans, strict=True) if end > len(sign)])
 
+    def spaces(self, tokens: _Tokens) -> int:
+        """How many of the answer's first tokens hold nothing visible."""
+        return len(list(takewhile(lambda token: not self._piece(token).strip(), tokens.answer)))
+
     def probed(self, problem: Problem, tokens: _Tokens, cut: Cut) -> Encoded:
         contrast = None
         if cut.at_contrast and problem.contrast is not None:
@@ -153,8 +172,7 @@ class _Encoder:
                 raise InputError(f"{shorten(problem.text)} has a contrast, which picks the answer's token by itself.")
             tokens, read, contrast = self._up_to_contrast(problem, tokens)
         else:
-            spaces = len(list(takewhile(lambda token: not self._piece(token).strip(), tokens.answer)))
-            read = spaces + cut.answer_token - 1
+            read = self.spaces(tokens) + cut.answer_token - 1
             if cut.answer_token > 1 and (problem.answer is None or read >= len(tokens.answer)):
                 raise InputError(f"The answer to {shorten(problem.text)} has no token {cut.answer_token}.")
         target = None if problem.answer is None else [*tokens.answer, self._tokenizer.eos_token_id][read]

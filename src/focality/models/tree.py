@@ -6,7 +6,7 @@ Rows are arrays [rows, length], padded on the right with PAD.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +31,18 @@ def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     """How many tokens both begin with."""
     unlike = (i for i, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
     return next(unlike, min(len(first), len(second)))
+
+
+def with_stem(rows: Sequence[Any]) -> tuple[list[int], np.ndarray]:
+    """The long start that all the rows share, if they have one, and what is left of them."""
+    first = np.asarray(rows[0])
+    shared = min(map(len, rows)) - 1
+    for row in rows:
+        if shared < LONG_STEM:
+            break
+        shared = int(np.flatnonzero(first[:shared] != row[:shared]).min(initial=shared))
+    stem = shared if shared >= LONG_STEM else 0
+    return first[:stem].tolist(), padded([row[stem:] for row in rows])
 
 
 def block_behind(stem: int, block: int = BLOCK) -> int:

@@ -60,12 +60,13 @@ class TreeAttention:
         self.calls = 0  # for the current pack
         self.caller: Any = None  # the module that made the latest
 
-    def begin(self, pack: Pack, memory: Memory | None) -> None:
+    def begin(self, pack: Pack, memory: Memory | None, skipped: int = 0) -> None:
+        """The `skipped` first blocks will not call it."""
         self._keys, self._visible = self._tensor(pack.keys).flatten(), self._tensor(pack.visible)
         if self._buffers is not None:
             self._keys = self._buffers.setdefault(len(self._keys), self._keys.clone()).copy_(self._keys)
         self._query_depths, self._key_depths = self._tensor(pack.query_depths), self._tensor(pack.key_depths)
-        self._memory, self.calls = memory, 0
+        self._memory, self.calls = memory, skipped
 
     def end(self) -> None:
         """The keys stay, for a backward pass that recomputes activations."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from focality.models import tree
-from focality.models.forward_pass import ForwardPass, Places, Quirks, Take, last_taken
+from focality.models.forward_pass import ForwardPass, Patch, Places, Quirks, Take, last_taken
 from focality.models.matrices import kernels_for
 from focality.models.module_state import Mode, attributes_replaced, running_states, twin_of
 from focality.models.parts import Parts
@@ -20,6 +21,7 @@ from focality.models.tree_attention import TREE, Memory, TreeAttention
 from focality.models.widening import as_stored
 from focality.tasks.answers import FIRST_TOKENS
 
+_TOKENS = 2**32  # more than any vocabulary has
 COMPILE_OPTIONS: dict[str, Any] = {"mode": "reduce-overhead", "dynamic": False, "fullgraph": True}  # with CUDA graphs
 
 
@@ -54,20 +56,38 @@ class TreePass(ForwardPass):
     ) -> None:
         pack = Pack.of(rows, tree.block_behind(len(stem)))
         nodes = pack.paths[places] if places else pack.leaves
-        if stem:
-            self.run(pack.after(len(stem)).behind(len(stem)), nodes, taps, take, self.stem_memory(stem))
-        else:
-            self.run(pack, nodes, taps, take)
+        placed, memory = self._behind(stem, pack)
+        self.run(placed, nodes, taps, take, memory)
+
+    def patched(self, rows: np.ndarray, stem: Sequence[int], patch: Patch) -> Tensor:
+        """A row branches off where it is patched, so it shares the tokens before with the other rows."""
+        marked = rows.astype(np.int64)
+        for places, _ in patch.values.values():
+            marked[places] += (places.rows + 1) * _TOKENS
+        pack = Pack.of(marked, tree.block_behind(len(stem)))
+        pack = replace(pack, tokens=pack.tokens % _TOKENS)
+        (placed, memory), shape, skipped = self._behind(stem, pack), (1, len(pack.tokens)), 0
+        with ExitStack() as stack:
+            if patch.earlier is not None and patch.earlier_index is not None:
+                index, is_token = np.empty(len(pack.tokens), np.int64), pack.paths != tree.PAD
+                index[pack.paths[is_token]] = patch.earlier_index[is_token]
+                skipped = patch.layer
+                stack.enter_context(self._skipping(skipped, patch.earlier[self.tensor(index)], shape))
+            stack.enter_context(self._patching(patch, pack.paths, shape))
+            return last_taken(lambda take: self.run(placed, pack.leaves, ["output"], take, memory, skipped))
+
+    def _behind(self, stem: Sequence[int], pack: Pack) -> tuple[Pack, Memory | None]:
+        return (pack.after(len(stem)).behind(len(stem)), self.stem_memory(stem)) if stem else (pack, None)
 
     def run(
-        self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Take, memory: Memory | None = None
+        self, pack: Pack, nodes: np.ndarray, taps: Collection[str], take: Take, memory: Memory | None, skipped: int = 0
     ) -> None:
         """`memory` has the keys and values of earlier packs, and keeps this one's if it has room."""
         self.parts.require_length(pack.depths.max() + 1)
         if self._mode.compiled:
             pack = pack.rounded_up(128)
             torch.compiler.cudagraph_mark_step_begin()
-        self._attention.begin(pack, memory)
+        self._attention.begin(pack, memory, skipped)
         self._shortcuts.begin(pack, nodes)
         # A mask's rule may look its positions up in a table that is as long as this.
         unpadded = torch.ones(1, max(len(pack.tokens), pack.depths.max() + 1), dtype=torch.long, device=self.device)

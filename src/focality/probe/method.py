@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from focality.errors import InputError, require_choice
+from focality.models.tap_names import COMPONENTS, TAPS, require_tap_name
 
-TAPS = ("mlp_input", "attention_input", "residual")
 FEATURE_SCORES = ("cosine", "projection")
 _OWN_TAPS = {"log_odds": "output", "answer_log_odds": "lens"}  # these read predictions, whatever tap is set
 SCORES = (*FEATURE_SCORES, *_OWN_TAPS)
@@ -30,7 +30,7 @@ class Method:
     def __post_init__(self) -> None:
         require_choice("score", self.score, SCORES)
         if self.tap != _OWN_TAPS.get(self.score):
-            require_choice("tap", self.tap, TAPS)
+            require_tap_name("tap", self.tap, (*TAPS, *COMPONENTS))
         object.__setattr__(self, "tap", _OWN_TAPS.get(self.score, self.tap))
         if not isinstance(self.answer_token, int) or self.answer_token < 1:
             raise InputError(f"The answer's tokens count from 1, so there is no token {self.answer_token!r}.")

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from focality.errors import InputError, require_choice
+from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.interactions import Interactions
 from focality.journal import Journal
 from focality.models.check import CheckedModel
@@ -18,14 +19,20 @@ from focality.models.kernels import full_precision
 from focality.models.parts import Parts
 from focality.models.route import Route, worst
 from focality.models.tokens import require_offsets, text_of_token, texts_of
+from focality.probe.effect_pass import answer_effects
+from focality.probe.effect_plan import EffectPlan
+from focality.probe.effect_settings import NEEDS_A_TEMPLATE, EffectSettings
 from focality.probe.method import ARITHMETICS, Method, chosen_tap
+from focality.probe.patch_pairs import find_pairs
+from focality.probe.patch_tables import Patching, taps_of
+from focality.probe.patching import patch
 from focality.probe.plan import Plan
 from focality.probe.planner import Planner, mask_id, shared_passes
 from focality.probe.precision import GroupScores, Passes
 from focality.probe.rows import masked_rows
 from focality.probe.scores import feature_score
 from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
-from focality.tasks.words import Prompt
+from focality.tasks.words import Prompt, shorten
 from focality.team import Team
 from focality.terminal import progress
 
@@ -104,6 +111,24 @@ class Probe:
                     for index, by_method in zip(members, found, strict=True):
                         games |= {(method, index): game for method, game in zip(sharing, by_method, strict=True)}
         return [[games[method, index] for index in range(len(problems))] for method in methods]
+
+    def answer_effects(self, problems: Prompts, label: str | None = None, **settings: int) -> dict[str, np.ndarray]:
+        """Each group's [problems, layers], for problems from templates. The settings are `donors` and `max_grid`."""
+        plan = EffectPlan(self.tokenizer, self._problems(problems), EffectSettings.of(settings))
+        for problem in (problem for problem in plan.problems if not problem.origin):
+            raise InputError(f"{shorten(problem.text)} has no answer effects. {NEEDS_A_TEMPLATE}")
+        checked = CheckedModel(self.model)
+        effects = answer_effects(checked, plan, self.arithmetic, self.team, label, Journal())
+        self.route = checked.route
+        return dict(zip(EFFECT_GROUPS, np.moveaxis(effects, -1, 0), strict=True))
+
+    def patch(self, problems: Prompts, sites: Sequence[str] = (), label: str | None = None) -> Patching:
+        """For problems from templates. By default the sites are the outputs of blocks, attention and MLPs."""
+        checked = CheckedModel(self.model)
+        taps, pairs = taps_of(sites, checked.parts), find_pairs(self.tokenizer, self._problems(problems))
+        found = patch(checked, pairs, taps, self.arithmetic, self.team, label, Journal())
+        self.route = checked.route
+        return found
 
     def _problems(self, prompts: Prompts) -> list[Problem]:
         problems = as_problems(prompts, self.format)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from focality.report.figure import DASHES, DIVERGING, faint, numbers, palette, text
-from focality.report.grid import Grid
+from focality.report.grid import PANEL, Grid
 
 
 @dataclass(frozen=True)
@@ -121,9 +121,15 @@ def heat_maps(
     ratios: bool,
     stages: Sequence[tuple[str, float]] = (),
     x_axis: Mapping[str, Any] | None = None,
+    y_axis: Mapping[str, Any] | None = None,
+    height: int = PANEL,
+    reach: float | None = None,
 ) -> dict[str, Any]:
-    """White at 0, or for `ratios` at 1, with half as blue as twice is red. Panels of one scale share a bar."""
-    grid = Grid(len(panels), columns)
+    """White at 0, or for `ratios` at 1, with half as blue as twice is red. Panels of one scale share a bar.
+
+    The colours are darkest at `reach`, or else at the largest value.
+    """
+    grid = Grid(len(panels), columns, height=height)
     grid.layout["margin"] |= {"t": 36}
     grid.layout["height"] -= 52
 
@@ -133,26 +139,38 @@ def heat_maps(
     for index, panel in enumerate(panels):
         table = panel.data.pivot(index=y, columns=x, values="value")
         across = whole_ticks(table.columns) | dict(x_axis or {})
-        axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, across, whole_ticks(table.index))
+        axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, across, y_axis or whole_ticks(table.index))
         peers = [i for i, p in enumerate(panels) if p.scale == panel.scale]
-        reach = float(np.nan_to_num(shade(pd.concat([panels[i].data["value"] for i in peers])).abs().max())) or 1.0
+        shades = shade(pd.concat([panels[i].data["value"] for i in peers]))
+        darkest = reach or float(np.nan_to_num(shades.abs().max())) or 1.0
         bottom, top = grid.layout[axes["yaxis"].replace("y", "yaxis")]["domain"]
         bar = {"title": {"text": text(panel.scale)}, "thickness": 12, "y": top, "yanchor": "top", "len": top - bottom}
         if ratios:
-            ticks = np.linspace(-reach, reach, 5)
+            ticks = np.linspace(-darkest, darkest, 5)
             bar |= {"tickvals": ticks.tolist(), "ticktext": [f"{2**tick:.3g}" for tick in ticks]}
         cells = {"x": numbers(table.columns), "y": numbers(table.index), "z": numbers(shade(table))}
+        is_share = panel.scale == "Accuracy"
         scale = {
-            "zmin": -reach,
-            "zmax": reach,
-            "colorscale": DIVERGING,
+            "zmin": 0 if is_share else -darkest,
+            "zmax": darkest,
+            "colorscale": [[0, DIVERGING[1][1]], DIVERGING[2]] if is_share else DIVERGING,
             "showscale": index == peers[0],
             "colorbar": bar,
         }
-        hover = {"customdata": numbers(table), "hovertemplate": "%{x}, %{y}: %{customdata}<extra></extra>"}
-        grid.add({"type": "heatmap"} | axes | cells | scale | hover)
+        grid.add({"type": "heatmap"} | axes | cells | scale | _hover(panel.data, x, y))
         grid.mark_stages(axes, stages)
     return grid.spec()
+
+
+def _hover(data: pd.DataFrame, x: str, y: str) -> dict[str, Any]:
+    """A cell's value, and its interval if it has one."""
+    names = ["value", "low", "high"] if "low" in data and data["low"].notna().any() else ["value"]
+    cells = np.stack([data.pivot(index=y, columns=x, values=name).to_numpy(float) for name in names], -1)
+    interval = " (%{customdata[1]} to %{customdata[2]})" * (len(names) > 1)
+    return {
+        "customdata": numbers(cells),
+        "hovertemplate": f"%{{x}}, %{{y}}: %{{customdata[0]}}{interval}<extra></extra>",
+    }
 
 
 def bars(

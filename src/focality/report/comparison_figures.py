@@ -6,10 +6,14 @@ import numpy as np
 import pandas as pd
 
 from focality.models.published import published
+from focality.report.captions import INTERVALS, by_task, symbol
 from focality.report.charts import Panel, bars, lines
+from focality.report.effect_figures import compared_effect_figures
 from focality.report.figure import Figure, type_colours
-from focality.report.run_figures import INTERVALS, NULLS, by_task, orders, split, symbol
+from focality.report.run_figures import NULLS, orders, split
 from focality.stats.curves import ALL, Curves, stacked
+from focality.stats.differences import OF_EFFECTS
+from focality.stats.findings import FAILS, HOLDS, OPPOSITE, SEEN, UNKNOWN
 from focality.tasks.shots import FormatSettings
 
 
@@ -79,10 +83,12 @@ def by_depth(table: pd.DataFrame, task: str) -> Figure:
     )
 
 
-def comparison_figures(targets: Sequence[Curves], focality: bool = True) -> list[Figure]:
+def comparison_figures(targets: Sequence[Curves], by_layer: bool = True) -> list[Figure]:
     """`targets` are `Comparison.compared`."""
     figures = [accuracy(targets), accuracy_by_template(targets)] if targets[0].answers else []
-    if focality and targets[0].probed:
+    if by_layer:
+        figures += compared_effect_figures(targets)
+    if by_layer and targets[0].probed:
         for task, rows in by_task(stacked(targets, "by_layer")):
             figures += [side_by_side(rows, task), *([by_depth(rows, task)] if len(targets) > 1 else [])]
             figures.append(orders(stacked(targets, "by_order"), task, "target"))
@@ -96,9 +102,10 @@ def difference_figures(table: pd.DataFrame) -> list[Figure]:
     )
     figures = []
     for task, rows in by_task(table):
+        kinds = np.where(rows["measure"].str.endswith(OF_EFFECTS), "Answer effects", "R and κ")
         panels = [
-            Panel(f"R and κ in the {band} layers" if band else "Accuracy", part, "Difference")
-            for band, part in rows.groupby("band", sort=False)
+            Panel(f"{kind} in the {band} layers" if band else "Accuracy", part, "Difference")
+            for (kind, band), part in rows.groupby([kinds, "band"], sort=False)
         ]
         title = f"Task {task}: the difference from {rows['minus'].iloc[0]}"
         figures.append(Figure(f"differences-{task}", title, caption, bars(panels, "measure", "target", 1), rows))
@@ -120,7 +127,7 @@ def sensitivity_figure(table: pd.DataFrame) -> Figure:
             "method",
             "verdict",
             1,
-            colours={"holds": "#332288", "does not hold": "#CC6677", "cannot tell": "#BBBBBB"},
+            colours={HOLDS: "#332288", SEEN: "#88CCEE", FAILS: "#882255", OPPOSITE: "#CC6677", UNKNOWN: "#BBBBBB"},
         ),
         table,
     )

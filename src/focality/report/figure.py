@@ -22,6 +22,9 @@ COLOURS = {
     "context": "#7F7F7F",
     "low_order": "#56B4E9",
     "high_order": "#CC79A7",
+    "prior": "#AAAAAA",
+    "total": "#222222",
+    "joint": "#D55E00",
 }
 # For targets and tasks: Paul Tol's muted colours, so that none is mistaken for a type.
 OTHERS = ("#332288", "#CC6677", "#44AA99", "#999933", "#882255", "#88CCEE", "#AA4499", "#117733", "#DDCC77")

@@ -5,14 +5,14 @@ from typing import Any
 
 from focality.report.figure import text
 
-_PANEL, _GAP = 220, 92  # pixels: a panel's height, and the space for the labels between rows
+PANEL, _GAP = 220, 92  # pixels: a panel's height, and the space for the labels between rows
 
 
 class Grid:
     """Panels in rows, with an optional slider over a column of their data."""
 
     def __init__(
-        self, count: int, columns: int, slider: str | None = None, stops: Sequence[Any] = (), height: int = _PANEL
+        self, count: int, columns: int, slider: str | None = None, stops: Sequence[Any] = (), height: int = PANEL
     ) -> None:
         self.columns, self._rows, self._height = min(columns, count), -(-count // columns), height
         self.slider = slider if len(stops) > 1 else None

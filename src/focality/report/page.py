@@ -17,9 +17,12 @@ from focality.files import whole
 from focality.report.comparison_figures import comparison_figures, difference_figures, sensitivity_figure
 from focality.report.csv_text import csv_bytes
 from focality.report.figure import Figure
+from focality.report.forgetting_figures import change_figures, mistakes
+from focality.report.patch_figures import PatchStudy, patch_figures
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
 from focality.runs.readings import Reading
+from focality.stats.changes import Span, changes, stage_spans
 from focality.stats.comparison import Comparison
 from focality.stats.curves import Curves
 from focality.stats.differences import differences
@@ -44,6 +47,8 @@ class Report(Comparison):
 
     studies: Sequence[PromptStudy] = ()
     checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "routes", "sensitivity" and "noise", if made
+    patchings: Sequence[PatchStudy] = ()
+    between: Sequence[Span] = ()  # the epochs whose change is shown; by default those around each stage
 
     @cached_property
     def findings(self) -> pd.DataFrame:
@@ -53,17 +58,36 @@ class Report(Comparison):
     def differences(self) -> pd.DataFrame:
         return differences(self.compared)
 
+    @cached_property
+    def changes(self) -> dict[str, pd.DataFrame]:
+        """For each set of seeds and each run, by its name."""
+        runs = [target for target in self.targets if target.is_run]
+        found = {}
+        for name, group in (seed_groups(runs) | {run.name: [run] for run in runs}).items():
+            in_all = [span for span in stage_spans(group[0]) if all(span in stage_spans(run) for run in group)]
+            found[name] = changes(group, self.between or in_all)
+        return found
+
     def sections(self) -> list[Section]:
         runs = [target for target in self.targets if target.is_run]
-        sections = [Section(name, [seeds(group)]) for name, group in seed_groups(runs).items()]
-        sections += [Section(f"Run {run.name}", run_figures(run), _notes(run)) for run in runs]
+        sections = [
+            Section(name, [seeds(group), *change_figures(self.changes[name])])
+            for name, group in seed_groups(runs).items()
+        ]
+        for run in runs:
+            figures = [*run_figures(run), *change_figures(self.changes[run.name])]
+            sections.append(Section(f"Run {run.name}", figures, _notes(run)))
         if len(self.targets) == len(runs) == 1:
-            sections.append(Section("At the last epoch", comparison_figures(self.compared, focality=False)))
+            sections.append(Section("At the last epoch", comparison_figures(self.compared, by_layer=False)))
         elif self.targets:
             title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
             sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
         if len(self.differences):
             sections.append(Section("Differences", difference_figures(self.differences)))
+        for model in (target for target in self.targets if target not in runs):
+            if figure := mistakes(model):
+                sections.append(Section(f"Mistakes of {model.name}", [figure]))
+        sections += [Section(f"Patching {each.target}", patch_figures(each), each.notes) for each in self.patchings]
         for model in (target for target in self.targets if target not in runs and target.probed):
             sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
         if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():

@@ -1,17 +1,16 @@
 """The figures of one run: how accuracy and focality move as it trains."""
 
-from collections.abc import Iterator
-
 import pandas as pd
 
 from focality.games.roles import CONTEXT_FREE, ORDER_SUMMARIES, TYPES
+from focality.report.captions import ACCURACY_RANGE, INTERVALS, by_task, stage_starts, symbol
 from focality.report.charts import Panel, heat_maps, lines
+from focality.report.effect_figures import effects_by_layer, run_effect_figures
 from focality.report.figure import Figure, gradient, type_colours
+from focality.report.forgetting_figures import accuracy_figures, by_operation
 from focality.stats.curves import ALL, UNTRAINED, Curves
 
 NULLS = ["null_low", "null_high"]
-INTERVALS = "Shading is the 95% interval."
-ACCURACY_RANGE = (-0.03, 1.1)
 MOST_STOPS = 36  # of a slider over epochs, each of which holds every curve again
 
 
@@ -21,20 +20,8 @@ def split(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     return table[is_type], table[~is_type]
 
 
-def symbol(group: str) -> str:
-    return "κ" if group in ORDER_SUMMARIES else "R"
-
-
-def by_task(table: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
-    return iter(table.groupby("task", sort=False))
-
-
-def _stages(curves: Curves) -> list[tuple[str, float]]:
-    return [(stage.name, stage.start) for stage in curves.about.stages if stage.start < curves.epochs[-1]]
-
-
 def timeline(curves: Curves) -> Figure:
-    return _timeline(curves, curves.accuracy, curves.by_band, INTERVALS)
+    return _timeline(curves, curves.accuracy, curves.effects_by_band, curves.by_band, INTERVALS)
 
 
 def seeds(runs: list[Curves]) -> Figure:
@@ -44,42 +31,47 @@ def seeds(runs: list[Curves]) -> Figure:
         groups = pd.concat(getattr(run, table) for run in runs).groupby(["task", "epoch", *keys], sort=False)
         return groups["value"].agg(value="mean", low="min", high="max").reset_index()
 
+    effects, focality = (spread(table, "band", "group") for table in ("effects_by_band", "by_band"))
     shading = f"Curves are the mean of {len(runs)} seeds, and shading is their range."
-    return _timeline(runs[0], spread("accuracy", "subset"), spread("by_band", "band", "group"), shading)
+    return _timeline(runs[0], spread("accuracy", "subset"), effects, focality, shading)
 
 
-def _timeline(curves: Curves, accuracy: pd.DataFrame, bands: pd.DataFrame, shading: str) -> Figure:
+def _timeline(
+    curves: Curves, accuracy: pd.DataFrame, effects: pd.DataFrame, bands: pd.DataFrame, shading: str
+) -> Figure:
     accuracy = accuracy[accuracy["subset"] == ALL].assign(group="accuracy")
-    bands = bands[
-        bands["value"].notna() | bands["epoch"].isin([gap.epoch for gap in curves.gaps])
-    ]  # a gap breaks the line
-    panels: list[Panel | None] = []
-    for task, rows in sorted(by_task(accuracy), key=lambda pair: pair[0] not in curves.probed):
-        types, orders = split(bands[bands["task"] == task])
-        focality = (
-            Panel(f"Task {task}: focality by type", types, "R"),
-            Panel(f"Task {task}: focality by order", orders, "κ"),
-        )
-        panels.append(Panel(f"Task {task}: accuracy", rows, "Accuracy", None, ACCURACY_RANGE))
-        panels += focality if task in curves.probed else (None, None)
-    colours = type_colours(bands["group"]) | {"accuracy": "#222222"}
+    joint = effects[effects["group"] == "joint"]
+    gaps = [gap.epoch for gap in curves.gaps]
+    bands = bands[bands["value"].notna() | bands["epoch"].isin(gaps)]  # a gap breaks the line
+    rows: list[list[Panel | None]] = []
+    for task, answers in sorted(by_task(accuracy), key=lambda pair: pair[0] not in curves.probed):
+        row: list[Panel | None] = [Panel(f"Task {task}: accuracy", answers, "Accuracy", None, ACCURACY_RANGE)]
+        if curves.effects:
+            effect = Panel(f"Task {task}: joint answer effect", joint[joint["task"] == task], "Probability", 0)
+            row.append(effect if task in curves.effects else None)
+        if curves.probed:
+            types, orders = split(bands[bands["task"] == task])
+            focality = Panel(f"Task {task}: R by type", types, "R"), Panel(f"Task {task}: κ by order", orders, "κ")
+            row += focality if task in curves.probed else (None, None)
+        rows.append(row)
     return Figure(
         "timeline",
-        "Accuracy beside focality",
-        "Read across a row to see whether focality moves when accuracy does; 1 means no preference. "
+        "Accuracy beside answer effects and focality",
+        "Read across a row to see what moves when accuracy does. The joint effect is the probability of the right "
+        "answer that needs the operation and all operands together. Focality of 1 means no preference. "
         f"Dotted verticals start a stage, and the slider picks the early, middle or late layers. {shading}",
         lines(
-            panels,
+            [panel for row in rows for panel in row],
             "epoch",
             "group",
-            3,
-            colours=colours,
-            slider="band" if curves.probed else None,
-            start="middle",
+            len(rows[0]),
+            colours=type_colours(bands["group"]) | {"accuracy": "#222222"},
+            slider="band" if curves.probed or curves.effects else None,
+            start="late",
             rescale=True,
-            stages=_stages(curves),
+            stages=stage_starts(curves),
         ),
-        pd.concat([accuracy, bands], ignore_index=True),
+        pd.concat([part for part in (accuracy, joint, bands) if len(part)], ignore_index=True),
     )
 
 
@@ -98,7 +90,7 @@ def forgetting(curves: Curves) -> Figure:
         "Learning, forgetting and recovery",
         "A task is being forgotten where its accuracy falls in another task's stage. Facts never trained on, "
         f"in any wording, show what is more than recall. {INTERVALS}",
-        lines(panels, "epoch", "subset", 2, stages=_stages(curves)),
+        lines(panels, "epoch", "subset", 2, stages=stage_starts(curves)),
         table,
     )
 
@@ -110,7 +102,7 @@ def heat(curves: Curves, task: str) -> Figure:
         f"heat-{task}",
         f"Task {task}: every layer in every epoch",
         "On a log scale, red is a focus on that type or order, blue is neglect, and white is 1: no preference.",
-        heat_maps(panels, "epoch", "layer", 4, ratios=True, stages=_stages(curves)),
+        heat_maps(panels, "epoch", "layer", 4, ratios=True, stages=stage_starts(curves)),
         table,
     )
 
@@ -208,12 +200,13 @@ def control_figures(curves: Curves) -> list[Figure]:
 
 
 def run_figures(curves: Curves) -> list[Figure]:
-    if not curves.probed:
-        return [forgetting(curves)]
     stops = curves.thinned(MOST_STOPS)
+    figures = [timeline(curves)] if curves.probed or curves.effects else []
+    figures += [forgetting(curves), *accuracy_figures(curves), *run_effect_figures(curves, stops)]
+    if not curves.probed:
+        return figures
     return [
-        timeline(curves),
-        forgetting(curves),
+        *figures,
         *(heat(curves, task) for task in curves.probed),
         by_layer(stops),
         stage_ends(stops),
@@ -225,8 +218,12 @@ def run_figures(curves: Curves) -> list[Figure]:
 def tracked_figures(curves: Curves) -> dict[str, Figure]:
     """For W&B, which has its own slider: the run so far, and each layer at the latest epoch."""
     figures = {"accuracy": forgetting(curves)}
+    latest = curves.at([curves.last_moment])
+    if operations := by_operation(curves):
+        figures["by_operation"] = operations
+    if curves.effects:
+        figures |= {"timeline": timeline(curves), "effects_by_layer": effects_by_layer(latest.effects_by_layer)}
     if curves.probed:
-        latest = curves.at([curves.last_moment])
         figures |= {"timeline": timeline(curves), "by_layer": by_layer(latest)}
         figures |= {f"orders_{task}": orders(latest.by_order, task) for task in curves.probed}
     return figures

@@ -10,6 +10,7 @@ import pandas as pd
 from pydantic import ConfigDict, Field, ValidationError, field_serializer
 
 from focality.errors import InputError, blaming
+from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import Method
 from focality.runs.dotted_keys import FREE, flatten, is_under
 from focality.runs.migration import about_from_format_1
@@ -18,6 +19,7 @@ from focality.tasks.problem import Format, Problem
 from focality.tasks.sampling import DataSettings, Selection, select
 from focality.tasks.shots import FormatSettings
 from focality.tasks.task import Checked
+from focality.tasks.wordings import operations_of
 
 FORMAT = 2
 _LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
@@ -53,6 +55,7 @@ class About(Checked):
     start_adapter: str | None = None  # the fingerprint of the adapter that `lora.start_from` named
     method: Method
     prompt_format: FormatSettings = FormatSettings()
+    effects: EffectSettings = EffectSettings(tasks=[])  # as they were measured
     mask_token: str  # what `method.mask` came to for this model
     layers: int
     first_layer_is_blind: bool
@@ -79,7 +82,9 @@ class About(Checked):
         """A setting that is left empty is as good as one that an earlier release did not have."""
         given = {key: value for key, value in flatten(self.settings).items() if value is not None}
         settings = {
-            key: value for key, value in given.items() if not is_under(key, ("seed", "probe.arithmetic", *FREE))
+            key: value
+            for key, value in given.items()
+            if not is_under(key, ("seed", "probe.arithmetic", "effects.tasks", *FREE))
         }
         return settings, self.method, self.prompt_format, self.selections
 
@@ -94,6 +99,12 @@ class About(Checked):
     @property
     def data(self) -> DataSettings:
         return DataSettings.model_validate(self.settings.get("data", {}))
+
+    @property
+    def operations(self) -> dict[tuple[str, str], str]:
+        """By task and template."""
+        tasks = [selection.task for selection in self.selections]
+        return {(task.name, name): operation for task in tasks for name, operation in operations_of(task).items()}
 
     def formats(self) -> Mapping[str, Format]:
         """Of each of the run's tasks."""

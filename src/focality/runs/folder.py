@@ -5,6 +5,7 @@ import secrets
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from focality.models.route import Route
 from focality.runs.about import About, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
+from focality.runs.migration import with_operations
 from focality.runs.tables import Tables
 
 
@@ -86,7 +88,9 @@ class RunFolder:
             tables = Tables.read(self.measurement(step), about.wandb_id)
         except InputError:
             return None
-        return tables if (tables.accuracy["step"] == step).all() else None
+        if not (tables.accuracy["step"] == step).all():
+            return None
+        return replace(tables, accuracy=with_operations(tables.accuracy, about.operations))
 
     def history(self) -> History:
         """Every measurement that was due, as far as the run has come."""

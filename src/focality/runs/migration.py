@@ -1,16 +1,19 @@
 """Reading what was written in format 1. Nothing on disk is changed by it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
+from focality.probe.effect_settings import EffectSettings
 from focality.runs.frames import categorical
 from focality.tasks.markup import MARKUP
 from focality.tasks.problem import REPLY
+from focality.tasks.task_files import load_task
 from focality.tasks.words import plain
 
 _NEW_COLUMNS = {
-    "accuracy": ("sequence", "not_probed"),
+    "accuracy": ("sequence", "not_probed", "no_effects", "operation", "mistake"),
     "focality": ("sequence", "explained"),
     "controls": ("sequence", "explained", "contrast"),
 }
@@ -22,18 +25,41 @@ def about_from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
         task = selection["task"]
         for template in task["templates"]:
             template["text"] = template["text"].strip()  # line breaks too
+        _add_wordings(task["templates"])
         endings = [MARKUP.split(plain(template["text"]))[-1] for template in task["templates"]]
         if any(not ending or ending.endswith(("=", "＝")) for ending in endings):
             task["space_before_answer"] = True
     if settings := fields.get("settings"):
         settings["format"] = {"chat": False, "reply": REPLY, "prefix": "", "shots": 0, "digits": False}
         settings["probe"]["answer_token"] = 1
+        settings["effects"] = EffectSettings(tasks=[]).model_dump()
         for task in settings["tasks"].values():
             task |= {"train_operands": None, "held_out_operands": None, "columns": None}
     return fields
 
 
+def _add_wordings(templates: list[dict[str, Any]]) -> None:
+    """The shipped one-operator task did not name them yet."""
+    shipped = {(each.name, each.formula, each.text): each.wording for each in load_task("one").templates}
+    keys = [(template["name"], template["formula"], template["text"]) for template in templates]
+    if set(keys) <= set(shipped):
+        for template, key in zip(templates, keys, strict=True):
+            template["wording"] = shipped[key]
+
+
+def is_from_format_1(accuracy: pd.DataFrame) -> bool:
+    return "sequence" not in accuracy
+
+
+def with_operations(accuracy: pd.DataFrame, operations: Mapping[tuple[str, str], str]) -> pd.DataFrame:
+    """`operations` are by task and template."""
+    if accuracy["sequence"].notna().any():
+        return accuracy
+    keys = zip(accuracy["task"], accuracy["template"], strict=True)
+    return accuracy.assign(operation=categorical([operations.get(key) for key in keys]))
+
+
 def with_new_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:
-    """Format 1 did not record the sequences, so those columns are empty."""
+    """Format 1 did not record these, so they are empty."""
     missing = [column for column in _NEW_COLUMNS[name] if column not in table]
     return table.assign(**dict.fromkeys(missing, categorical([None]).repeat(len(table)))) if missing else table

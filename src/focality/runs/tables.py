@@ -1,7 +1,7 @@
 """The tidy tables that training and analysis both write: a row for each prompt."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -9,15 +9,17 @@ import numpy as np
 import pandas as pd
 
 from focality.files import whole
+from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import Profile
 from focality.probe.method import Method
 from focality.runs.frames import categorical, concat, labelled, read_table, to_parquet
-from focality.runs.migration import with_new_columns
+from focality.runs.migration import is_from_format_1, with_new_columns
 from focality.runs.schedule import Moment
 from focality.tasks.answers import Continuation, canonical, whole_number
+from focality.tasks.mistakes import mistake
 from focality.tasks.problem import Problem
 
-NAMES = ("accuracy", "focality", "controls")
+NAMES = ("accuracy", "focality", "controls", "effects")
 
 
 class ProbedPrompt(NamedTuple):
@@ -39,14 +41,23 @@ class Tables:
     accuracy: pd.DataFrame
     focality: pd.DataFrame
     controls: pd.DataFrame
+    effects: pd.DataFrame = field(default_factory=lambda: effects_table(), kw_only=True)
+
+    @classmethod
+    def by_name(cls, make: Callable[[str], pd.DataFrame]) -> Self:
+        return cls(**{name: make(name) for name in NAMES})
 
     @classmethod
     def concat(cls, parts: Sequence["Tables"]) -> Self:
-        return cls(*(concat([getattr(part, name) for part in parts]) for name in NAMES))
+        return cls.by_name(lambda name: concat([getattr(part, name) for part in parts]))
 
     @classmethod
     def read(cls, folder: Path, run: str | None = None) -> Self:
-        return cls(*(with_new_columns(name, read_table(folder / f"{name}.parquet", run)) for name in NAMES))
+        found = {name: read_table(folder / f"{name}.parquet", run) for name in NAMES[:-1]}
+        if not is_from_format_1(found["accuracy"]):
+            return cls(**found, effects=read_table(folder / "effects.parquet", run))
+        no_effects = found["accuracy"].iloc[:0][list(Moment._fields)].join(effects_table())
+        return cls(**{name: with_new_columns(name, table) for name, table in found.items()}, effects=no_effects)
 
     def write(self, folder: Path, run: str | None) -> None:
         with whole(folder) as scratch:
@@ -55,7 +66,7 @@ class Tables:
                 (scratch / f"{name}.parquet").write_bytes(to_parquet(getattr(self, name), run))
 
     def at(self, moment: Moment) -> "Tables":
-        return Tables(*(labelled(getattr(self, name), **moment._asdict()) for name in NAMES))
+        return Tables.by_name(lambda name: labelled(getattr(self, name), **moment._asdict()))
 
     def has_the_players_of(self, problems: Sequence[Problem]) -> bool:
         """For those of these problems that it has probed."""
@@ -66,7 +77,8 @@ class Tables:
         return all(roles is None or tuple(roles.split()) == problem.prompt.roles for problem, roles in found)
 
     def on_prompts(self, answered: Collection[str], probed: Collection[str]) -> "Tables":
-        return Tables(_only(self.accuracy, answered), _only(self.focality, probed), _only(self.controls, probed))
+        prompts = {"accuracy": answered, "focality": probed, "controls": probed, "effects": answered}
+        return Tables.by_name(lambda name: _only(getattr(self, name), prompts[name]))
 
 
 def _only(table: pd.DataFrame, prompts: Collection[str]) -> pd.DataFrame:
@@ -124,8 +136,12 @@ def accuracy_table(
     continuations: Sequence[Continuation],
     trained_facts: Collection[str] = (),
     not_probed: Mapping[tuple[str, str], str] | None = None,
+    no_effects: Mapping[tuple[str, str], str] | None = None,
 ) -> pd.DataFrame:
-    """`not_probed` has the reason for each task and prompt that was to be probed and could not be."""
+    """`not_probed` has the reason for each task and prompt that was to be probed and could not be.
+
+    `no_effects` has the same for answer effects.
+    """
     answers = [problem.grader.answer for problem in problems]
     predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
     correct = [p.grader.is_correct(c.written) for p, c in zip(problems, continuations, strict=True)]
@@ -143,8 +159,20 @@ def accuracy_table(
             "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
             "sequence": categorical([continuation.read for continuation in continuations]),
             "not_probed": categorical([(not_probed or {}).get((problem.task, problem.text)) for problem in problems]),
+            "no_effects": categorical([(no_effects or {}).get((problem.task, problem.text)) for problem in problems]),
+            "operation": categorical([problem.origin and problem.origin.operation for problem in problems]),
+            "mistake": categorical(list(map(mistake, problems, predictions))),
         }
     )
+
+
+def effects_table(problems: Sequence[Problem] = (), effects: np.ndarray | None = None) -> pd.DataFrame:
+    """A row for each prompt, layer and group of [problems, layers, EFFECT_GROUPS]."""
+    effects = np.empty((0, 0, len(EFFECT_GROUPS))) if effects is None else effects
+    layer, group = np.tile(np.indices(effects.shape[1:], np.int16).reshape(2, -1), len(problems))
+    columns = {name: column.repeat(effects[:1].size) for name, column in _identity(problems).items()}
+    groups = pd.Categorical.from_codes(group, pd.Index(EFFECT_GROUPS, "str"))
+    return pd.DataFrame(columns | {"layer": layer + 1, "group": groups, "value": effects.ravel()}, copy=False)
 
 
 def focality_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], method: Method) -> pd.DataFrame:

@@ -5,13 +5,20 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from focality.runs.about import StageSpan
+from focality.games.answer_effects import EFFECT_GROUPS
+from focality.games.roles import ORDER_SUMMARIES
+from focality.runs.about import About, StageSpan
+from focality.stats.changes import FORGOTTEN, fates
 from focality.stats.curves import Curves, by_template
 from focality.stats.snapshot import Snapshot
 
 
 class Unmeasured(Exception):
     """The targets do not allow a statistic. The message says what is missing."""
+
+
+class NotTrained(Unmeasured):
+    """The claim is about a curriculum that the run does not have."""
 
 
 @dataclass(frozen=True)
@@ -21,13 +28,36 @@ class Quantity:
     group: str | None = None
     bands: Sequence[str] = ("middle", "late")
     matched: bool = False  # for order
+    is_effect: bool = False  # an answer effect, and not focality
 
     @property
     def is_accuracy(self) -> bool:
         return self.group is None
 
+    @property
+    def is_focality(self) -> bool:
+        return not (self.is_accuracy or self.is_effect)
+
+    @property
+    def can_be_matched(self) -> bool:
+        return self.is_focality and self.group not in ORDER_SUMMARIES
+
     def matched_for_order(self) -> "Quantity":
         return replace(self, matched=True)
+
+    def as_effect(self) -> "Quantity":
+        """A type has the group of its name, high orders the set of all factors, and accuracy the whole probability."""
+        if self.group is None:
+            return Quantity("total", ["late"], is_effect=True)
+        return replace(self, group="joint" if self.group == "high_order" else self.group, is_effect=True)
+
+    def __str__(self) -> str:
+        layers = f"in {' and '.join(self.bands)} layers"
+        if self.is_effect:
+            return f"the {self.group} answer effect {layers}"
+        if self.group is None:
+            return "accuracy"
+        return f"high-order κ {layers}" if self.group == "high_order" else f"{self.group} R {layers}"
 
     def __call__(self, curves: Curves, task: str, epoch: float) -> pd.Series:
         """Its value for each prompt, indexed by template and prompt."""
@@ -36,6 +66,11 @@ class Quantity:
                 raise Unmeasured(f"no prompts of task {task} were answered")
             answers = _snapshot(curves, epoch).answers[task]
             return by_template(answers["correct"], answers)
+        if self.is_effect:
+            if task not in curves.effects:
+                raise Unmeasured(f"task {task} has no answer effects")
+            effects = _snapshot(curves, epoch).effects[task]
+            return by_template(effects.bands.mean_of(self.bands)[:, EFFECT_GROUPS.index(self.group)], effects.prompts)
         if task not in curves.probed:
             raise Unmeasured(f"no prompts of task {task} were probed")
         probed = _snapshot(curves, epoch).probed[task]
@@ -45,24 +80,35 @@ class Quantity:
         return by_template(sums.mean_of(self.bands)[:, probed.summaries.index(self.group)], probed.prompts)
 
 
-ACCURACY, OPERAND_OPERATOR = Quantity(), Quantity("operand_operator")
+def are_comparable(quantity: Quantity, first: About, second: About) -> bool:
+    if quantity.is_effect:
+        return first.effects.resampling == second.effects.resampling
+    return quantity.is_accuracy or first.method == second.method
+
+
+ACCURACY, OPERAND_OPERATOR, HIGH_ORDER = Quantity(), Quantity("operand_operator"), Quantity("high_order")
 Statistic = Callable[[Quantity, Curves], pd.Series]
 
 
 @dataclass(frozen=True)
 class Claim:
-    """A claim holds if its statistic is above 0.
+    """A claim says that its statistic is above 0.
 
     Most claims presume that accuracy changed. That `premise` is a statistic of accuracy, and the claim is judged only
     if the premise is clearly above 0.
     """
 
     text: str
-    statistic_text: str
+    statistic_text: str  # with {} for the quantity
     statistic: Statistic
     quantity: Quantity
     premise: Statistic | None = None
     without_premise: str = ""
+
+    def in_effects(self, text: str) -> "Claim":
+        """Its counterpart in answer effects. They have no preference at 0, where focality has none at 1."""
+        statistic_text = self.statistic_text.replace(" minus 1", "")
+        return replace(self, text=text, statistic_text=statistic_text, quantity=self.quantity.as_effect())
 
 
 def _snapshot(curves: Curves, epoch: float) -> Snapshot:
@@ -77,7 +123,7 @@ def _stage(curves: Curves, *tasks: str) -> StageSpan:
     stages = iter(curves.about.stages)
     found = [next((stage for stage in stages if _main_task(stage) == task), None) for task in tasks]
     if found[-1] is None:
-        raise Unmeasured(f"the curriculum does not train {', then '.join(tasks)}")
+        raise NotTrained(f"the curriculum does not train {', then '.join(tasks)}")
     return found[-1]
 
 
@@ -100,72 +146,95 @@ def _learning_two(quantity: Quantity, curves: Curves) -> pd.Series:
     return _rise(quantity, curves, "two")
 
 
-def _above_one_after_two(quantity: Quantity, curves: Curves) -> pd.Series:
-    return quantity(curves, "two", _stage(curves, "two").end) - 1
+def _high_after_two(quantity: Quantity, curves: Curves) -> pd.Series:
+    return quantity(curves, "two", _stage(curves, "two").end) - quantity.is_focality
 
 
 def _forgetting(quantity: Quantity, curves: Curves) -> pd.Series:
     return -_rise(quantity, curves, "one", "two")
 
 
+def _fall_where_forgotten(quantity: Quantity, curves: Curves) -> pd.Series:
+    fall, stage = _forgetting(quantity, curves), _stage(curves, "one", "two")
+    fate = fates(curves, "one", (stage.start, stage.end)).reindex(fall.index.get_level_values(1))
+    if not (fate == FORGOTTEN).any():
+        raise Unmeasured(f"{curves.name} forgot none of the prompts that have this measure")
+    return fall[(fate == FORGOTTEN).to_numpy()]
+
+
 def _regaining_over_half(quantity: Quantity, curves: Curves) -> pd.Series:
     return _rise(quantity, curves, "one", "two", "one") - _forgetting(quantity, curves) / 2
-
-
-CLAIMS = (
-    Claim(
-        "1. Solving one-operator problems goes with operand-operator focality",
-        "rise of operand_operator R in middle and late layers over stage one",
-        _learning_one,
-        OPERAND_OPERATOR,
-        premise=_learning_one,
-        without_premise="one-operator accuracy did not clearly rise",
-    ),
-    Claim(
-        "2. While two-operator problems are learnt, operator focality is high",
-        "operator R minus 1 in middle layers, after stage two",
-        _above_one_after_two,
-        Quantity("operator", ["middle"]),
-        premise=_learning_two,
-        without_premise="two-operator accuracy did not clearly rise",
-    ),
-    Claim(
-        "3a. Learning two operators loses one-operator accuracy",
-        "fall of one-operator accuracy over stage two",
-        _forgetting,
-        ACCURACY,
-    ),
-    Claim(
-        "3b. Operand-operator focality falls with it",
-        "fall of operand_operator R in middle and late layers over stage two",
-        _forgetting,
-        OPERAND_OPERATOR,
-        premise=_forgetting,
-        without_premise="one-operator accuracy did not clearly fall",
-    ),
-    Claim(
-        "4. Brief retraining brings most of it back",
-        "one-operator accuracy regained, minus half of that lost",
-        _regaining_over_half,
-        ACCURACY,
-        premise=_forgetting,
-        without_premise="one-operator accuracy did not clearly fall",
-    ),
-)
 
 
 def _level_on_one(quantity: Quantity, model: Curves) -> pd.Series:
     return quantity(model, "one", model.epochs[0])
 
 
-# Claim 1 again, as a contrast between two models.
-ACROSS_MODELS = Claim(
-    CLAIMS[0].text,
-    "operand_operator R in middle and late layers: most accurate model minus least accurate",
-    _level_on_one,
+_NO_FALL = "one-operator accuracy did not clearly fall"
+_LEARNING = Claim(
+    "1. Solving one-operator problems goes with operand-operator focality",
+    "rise of {} over stage one",
+    _learning_one,
     OPERAND_OPERATOR,
-    premise=_level_on_one,
-    without_premise="neither is clearly more accurate",
+    premise=_learning_one,
+    without_premise="one-operator accuracy did not clearly rise",
+)
+_LEARNING_HIGH = replace(_LEARNING, text="1b. It goes with high-order focality", quantity=HIGH_ORDER)
+_TWO = Claim(
+    "2. While two-operator problems are learnt, operator focality is high",
+    "{} minus 1, after stage two",
+    _high_after_two,
+    Quantity("operator", ["middle"]),
+    premise=_learning_two,
+    without_premise="two-operator accuracy did not clearly rise",
+)
+_TWO_OPERAND = replace(_TWO, text="2b. So is operand focality", quantity=Quantity("operand", ["middle"]))
+_LOSS = Claim(
+    "3a. Learning two operators loses one-operator accuracy",
+    "fall of {} on one-operator prompts over stage two",
+    _forgetting,
+    ACCURACY,
+)
+_FALL = Claim(
+    "3b. Operand-operator focality falls with it",
+    "fall of {} over stage two, on the prompts that were forgotten",
+    _fall_where_forgotten,
+    OPERAND_OPERATOR,
+    premise=_forgetting,
+    without_premise=_NO_FALL,
+)
+_FALL_HIGH = replace(_FALL, text="3c. High-order focality falls with it", quantity=HIGH_ORDER)
+_RECOVERY = Claim(
+    "4. Brief retraining brings most of it back",
+    "{} regained on one-operator prompts, minus half of that lost",
+    _regaining_over_half,
+    ACCURACY,
+    premise=_forgetting,
+    without_premise=_NO_FALL,
+)
+_COUNTERPARTS = [
+    (_LEARNING, "E1. Solving one-operator problems goes with the operand-operator answer effect"),
+    (_LEARNING_HIGH, "E1b. It goes with the joint effect"),
+    (_TWO, "E2. While two-operator problems are learnt, the operation alone helps the answer"),
+    (_TWO_OPERAND, "E2b. So do the operands alone"),
+    (_LOSS, "E3a. Learning two operators lowers the probability of one-operator answers"),
+    (_FALL, "E3b. The operand-operator answer effect falls with it"),
+    (_FALL_HIGH, "E3c. The joint effect falls with it"),
+    (_RECOVERY, "E4. Brief retraining brings most of that probability back"),
+]
+CLAIMS = (*(claim for claim, _ in _COUNTERPARTS), *(claim.in_effects(text) for claim, text in _COUNTERPARTS))
+
+# The claims about learning one operator again, as contrasts between two models.
+ACROSS_MODELS = tuple(
+    replace(
+        claim,
+        statistic_text="{}: most accurate model minus least accurate",
+        statistic=_level_on_one,
+        premise=_level_on_one,
+        without_premise="neither is clearly more accurate",
+    )
+    for claim in CLAIMS
+    if claim.statistic is _learning_one
 )
 
 
@@ -174,7 +243,7 @@ def preference(task: str, types: Sequence[str]) -> Claim:
     joint = types[-2]  # context_free is the last
     return Claim(
         f"The model favours {joint.replace('_', '-')} interactions",
-        f"task {task}: {joint} R minus 1 in middle and late layers",
+        f"task {task}: {{}} minus 1",
         lambda quantity, model: quantity(model, task, model.epochs[0]) - 1,
         Quantity(joint),
     )

@@ -50,15 +50,20 @@ class Comparison:
 
     @cached_property
     def summary(self) -> pd.DataFrame:
-        """Accuracy and the late layers' focality: in every epoch of one run, or for each target as compared."""
+        """Accuracy, and the late layers' joint effect and focality: by epoch for one run, or else as compared."""
         targets = self.targets if len(self.targets) == 1 else self.compared
         keys = ["target", "tap", "score", "mask", "epoch", "task"]
         accuracy = stacked(targets, "accuracy").loc[lambda t: t["subset"] == ALL].rename(columns={"value": "accuracy"})
         late = stacked(targets, "by_band").loc[lambda t: t["band"] == "late"]
         groups = late.pivot(index=keys, columns="group", values="value")
         groups = groups[sorted(late["group"].unique(), key=lambda group: group in ORDER_SUMMARIES)]
+        joint = stacked(targets, "effects_by_band").loc[lambda t: (t["band"] == "late") & (t["group"] == "joint")]
         rows = pd.concat([accuracy[keys], late[keys]]).drop_duplicates().set_index(keys)
-        table = rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"])).join(groups).reset_index()
+        table = rows.join(accuracy.set_index(keys).filter(["accuracy", "baseline"]))
+        if len(joint):
+            table["joint effect"] = joint.set_index(keys)["value"]
+            table["onset layer"] = stacked(targets, "onset").set_index(keys)["value"]
+        table = table.join(groups).reset_index()
         return table.assign(format=table["target"].map({t.name: str(t.about.prompt_format) for t in targets}))
 
     @cached_property
@@ -82,6 +87,13 @@ class Comparison:
         for target in (target for target in targets if target.not_probed):
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
+        for target in targets:
+            caveats += [
+                f"{target.name}: {n:,} prompt(s) have no answer effects. {why}" for why, n in target.no_effects.items()
+            ]
+            caveats += _trained_facts(target)
+        if len({target.about.effects.resampling for target in targets if target.effects}) > 1:
+            caveats.append("Answer effects are not compared, since the targets have different donors or max_grid.")
         if unlike := sorted(self._unlike_games):
             caveats.append(
                 f"Focality is not compared on {len(unlike)} prompt(s), such as {unlike[0]!r}, since their words have "
@@ -102,6 +114,15 @@ class Comparison:
                     "Give the task `operator_words`, use --operator-words, or mark one as [[word|operator]]."
                 )
         return caveats
+
+
+def _trained_facts(target: Curves) -> list[str]:
+    counts = {task: (answers["fact_trained"].sum(), len(answers)) for task, answers in target.answers.items()}
+    return [
+        f"{target.name} trains on the facts of {trained} of the {total} prompts of task {task}, in another wording."
+        for task, (trained, total) in counts.items()
+        if trained
+    ]
 
 
 def require_same_answers(keys: Mapping[str, pd.DataFrame]) -> None:
@@ -151,7 +172,7 @@ def _with_shared_labels(measurements: Sequence[Tables]) -> list[Tables]:
     for tables in measurements:
         # Names that agree already are kept, since they also tell apart two tasks that have the same text.
         if len(tables.accuracy[names].astype(str).merge(first)) < len(first) or len(tables.accuracy) > len(first):
-            tables = Tables(*(renamed(getattr(tables, name)) for name in NAMES))
+            tables = Tables(**{name: renamed(getattr(tables, name)) for name in NAMES})
         flags = tables.accuracy["fact_trained"] | tables.accuracy["prompt"].isin(known)
         shared.append(replace(tables, accuracy=tables.accuracy.assign(fact_trained=flags)))
     return shared

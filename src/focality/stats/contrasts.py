@@ -26,7 +26,7 @@ def contrast(
     interval.
     """
     sides = [ours] if theirs is None else [ours, theirs]
-    by_prompt = ours.mean(0) if theirs is None else ours.mean(0) - theirs.mean(0)
+    by_prompt = mean(ours, 0) if theirs is None else mean(ours, 0) - mean(theirs, 0)
     narrow = estimate(by_prompt, templates)
     if of_accuracy:
         narrow = _at_least_bonett_price(narrow, by_prompt)
@@ -39,9 +39,12 @@ def contrast(
 def contrast_by_prompt(
     ours: Sequence[pd.Series], theirs: Sequence[pd.Series] = (), *, of_accuracy: bool
 ) -> Contrast | None:
-    """The same from a Series for each seed, indexed by template and prompt. None if no prompt has all its values."""
-    table = pd.concat([*ours, *theirs], axis=1).dropna()
-    if table.empty:
+    """The same from a Series for each seed, indexed by template and prompt. None if a seed has no values.
+
+    The seeds of a single side may have different prompts, such as those that each forgot.
+    """
+    table = pd.concat([*ours, *theirs], axis=1).dropna(how="any" if theirs else "all")
+    if table.empty or table.isna().all().any():
         return None
     first, second = np.split(table.to_numpy().T, [len(ours)])
     templates = table.index.get_level_values("template").to_numpy()
@@ -68,7 +71,7 @@ def _with_seeds(found: Estimate, seed_means: Sequence[np.ndarray]) -> Estimate:
     total = np.sum(variances, 0)
     shares = [variance**2 / (len(means) - 1) for variance, means in zip(variances, seed_means, strict=True)]
     freedom = divide(total**2, np.sum(shares, 0))
-    margin = np.where(total > 0, stdtrit(freedom, 0.975) * np.sqrt(total), 0)
+    margin = np.where(total == 0, 0, stdtrit(freedom, 0.975) * np.sqrt(total))
     below = np.hypot(found.value - found.low, margin)
     above = np.hypot(found.high - found.value, margin)
     return found._replace(low=found.value - below, high=found.value + above)

@@ -1,22 +1,24 @@
 """A target's means, intervals and controls over its epochs, as the tidy tables that figures draw."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
+from focality.errors import InputError
+from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS, divide
 from focality.runs.history import History
 from focality.runs.schedule import Moment
 from focality.stats.contrasts import contrast
 from focality.stats.intervals import Estimate, estimate, wilson
 from focality.stats.snapshot import Probed, Snapshot
+from focality.stats.tidy import joined, tidy
 
 ALL, UNTRAINED = "all prompts", "facts never trained on"
-_EMPTY = ["task", "epoch", "subset", "band", "group", *Estimate._fields]  # the columns of a table with no rows
 
 
 class Curves:
@@ -38,7 +40,8 @@ class Curves:
         if not self.measured:
             history.latest()  # it names the cause
         self.last_moment, last = next(reversed(self.measured.items()))
-        self.answers, self.probed = last.answers, last.probed  # the prompts are the same in every epoch
+        self.answers, self.effects, self.probed = last.answers, last.effects, last.probed  # alike in every epoch
+        self.no_effects = last.no_effects
         self.readings, self.not_probed, self.cut_off = last.readings, last.not_probed, last.cut_off
         self._moments = [moment for moment in history.moments if moment.step <= self.last_moment.step]
         self.epochs = np.array([moment.epoch for moment in self._moments])
@@ -47,6 +50,13 @@ class Curves:
 
     def at(self, moments: Sequence[Moment]) -> "Curves":
         return Curves(replace(self.history, moments=moments), self._snapshots)
+
+    def moment_of(self, epoch: float) -> Moment:
+        """The measured one of this epoch, which may be rounded as it is shown."""
+        nearest = min(self.measured, key=lambda moment: abs(moment.epoch - epoch))
+        if nearest.epoch != epoch and float(f"{nearest.epoch:.4g}") != epoch:
+            raise InputError(f"{self.name} has no measurement of epoch {epoch:g}. The nearest is {nearest.epoch:.4g}.")
+        return nearest
 
     def thinned(self, most: int) -> "Curves":
         """At so many moments at most: first the ends of stages, then of epochs, then any others, evenly spaced."""
@@ -74,32 +84,88 @@ class Curves:
                 labels = {"task": task, "subset": subset}
                 table = self._with_change(correct[chosen], prompts[chosen], labels, of_accuracy=True)
                 tables.append(table.assign(baseline=hits[chosen].mean()))
-        return _at_least_wilson(_join(tables))
+        return _at_least_wilson(joined(tables))
 
     @cached_property
     def accuracy_by_template(self) -> pd.DataFrame:
+        return self._accuracy_by("template")
+
+    @cached_property
+    def accuracy_by_operation(self) -> pd.DataFrame:
+        return self._accuracy_by("operation")
+
+    def _accuracy_by(self, column: str) -> pd.DataFrame:
         tables = []
         for task, prompts in self.answers.items():
-            templates = prompts["template"].to_numpy()
-            by_template = pd.DataFrame(self._correct(task)).groupby(templates, sort=False)
-            counts = by_template.count()
-            shares = divide(by_template.sum().to_numpy(), counts.to_numpy())
-            no_interval = np.full(shares.shape, np.nan)  # within one template, Wilson's alone fits
-            found = Estimate(shares, no_interval, no_interval, counts.to_numpy())
-            baselines = prompts["majority_is_right"].groupby(templates, sort=False).mean()
-            table = _tidy(found, {"task": task}, template=counts.index, epoch=self.epochs)
+            correct, templates = self._correct(task), prompts["template"].to_numpy()
+            keys = prompts[column].to_numpy(object)
+            groups = pd.DataFrame(correct).groupby(keys, sort=False)
+            counts = groups.count()
+            if counts.empty:
+                continue
+            low, high = np.full((2, *counts.shape), np.nan)  # within one template, Wilson's interval alone fits
+            for i in np.flatnonzero(prompts["template"].groupby(keys, sort=False).nunique() > 1):
+                own = keys == counts.index[i]
+                _, low[i], high[i], _ = estimate(correct[own], templates[own])
+            found = Estimate(divide(groups.sum().to_numpy(), counts.to_numpy()), low, high, counts.to_numpy())
+            baselines = prompts["majority_is_right"].groupby(keys, sort=False).mean()
+            table = tidy(found, {"task": task}, **{column: counts.index}, epoch=self.epochs)
             tables.append(table.assign(baseline=baselines.to_numpy().repeat(len(self.epochs))))
-        return _at_least_wilson(_join(tables))
+        return _at_least_wilson(joined(tables))
+
+    @cached_property
+    def mistakes(self) -> pd.DataFrame:
+        """By task, epoch, operation and kind, with the `share` of the operation's prompts. It has no intervals."""
+        return joined(
+            pd.DataFrame({"task": task, "epoch": moment.epoch}, table.index).join(table)
+            for moment, snapshot in self.measured.items()
+            for task, table in snapshot.mistakes.items()
+            if len(table)
+        )
+
+    @cached_property
+    def effects_by_band(self) -> pd.DataFrame:
+        return joined(
+            self._with_change(
+                self._band_means(task, "effects"),
+                found.prompts,
+                {"task": task},
+                signed=True,
+                band=BANDS,
+                group=EFFECT_GROUPS,
+            )
+            for task, found in self.effects.items()
+        )
+
+    @cached_property
+    def effects_by_layer(self) -> pd.DataFrame:
+        return joined(
+            tidy(
+                self._estimates(lambda snapshot, task=task: snapshot.effects[task].by_layer),
+                {"task": task},
+                signed=True,
+                epoch=self.epochs,
+                layer=range(1, len(found.by_layer.value) + 1),
+                group=EFFECT_GROUPS,
+            )
+            for task, found in self.effects.items()
+        )
+
+    @cached_property
+    def onset(self) -> pd.DataFrame:
+        """The layer where the joint effect sets in, by task and epoch."""
+        found = {task: self._estimates(lambda snapshot, t=task: snapshot.effects[t].onset) for task in self.effects}
+        return joined(tidy(each, {"task": task}, epoch=self.epochs) for task, each in found.items())
 
     @cached_property
     def by_band(self) -> pd.DataFrame:
         """R and low- and high-order κ by task, epoch and band of layers."""
         tables = []
         for task, probed in self.probed.items():
-            values = self._band_means(task)
+            values = self._band_means(task, "probed")
             table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=probed.summaries)
             tables.append(table.assign(**self._null_band(task, lambda probed: probed.null_by_band)))
-        return _join(tables)
+        return joined(tables)
 
     @cached_property
     def by_layer(self) -> pd.DataFrame:
@@ -108,12 +174,12 @@ class Curves:
         for task, probed in self.probed.items():
             table = self._layer_table(task, lambda each: each.by_layer, {}, group=probed.summaries)
             tables.append(table.assign(**self._null_band(task, lambda probed: probed.null_by_layer)))
-        return _join(tables)
+        return joined(tables)
 
     @cached_property
     def matched(self) -> pd.DataFrame:
         """R matched for order, by layer."""
-        return _join(
+        return joined(
             self._layer_table(task, lambda p: p.matched_by_layer, {}, group=probed.types)
             for task, probed in self.probed.items()
         )
@@ -121,7 +187,7 @@ class Curves:
     @cached_property
     def by_correctness(self) -> pd.DataFrame:
         """By layer, for the prompts that were answered right in that epoch, and for those answered wrong."""
-        return _join(
+        return joined(
             self._layer_table(task, lambda p, o=outcome: p.by_outcome[o], {"answered": outcome}, group=probed.summaries)
             for task, probed in self.probed.items()
             for outcome in probed.by_outcome
@@ -130,7 +196,7 @@ class Curves:
     @cached_property
     def by_order(self) -> pd.DataFrame:
         """κ of each order by layer, averaged only over prompts with the same number of words."""
-        return _join(
+        return joined(
             self._layer_table(task, lambda p, n=n: p.by_words[n], {"words": n}, order=range(1, n + 1))
             for task, probed in self.probed.items()
             for n in probed.by_words
@@ -147,22 +213,25 @@ class Curves:
         prompts = self.answers[task].index
         return self._stacked(lambda snapshot: snapshot.answers[task]["correct"].reindex(prompts)).T
 
-    def _band_means(self, task: str) -> np.ndarray:
-        """[prompts, epochs, BANDS, summaries]."""
-        prompts = self.probed[task].prompts.index
+    def _band_means(self, task: str, kind: Literal["probed", "effects"]) -> np.ndarray:
+        """[prompts, epochs, BANDS, groups]."""
+        prompts = getattr(self, kind)[task].prompts.index
 
         def in_order(snapshot: Snapshot) -> np.ndarray:
-            probed = snapshot.probed[task]
-            return probed.bands.means()[probed.prompts.index.get_indexer(prompts)]
+            found = getattr(snapshot, kind)[task]
+            return found.bands.means()[found.prompts.index.get_indexer(prompts)]
 
         return self._stacked(in_order).swapaxes(0, 1)
+
+    def _estimates(self, pick: Callable[..., Estimate]) -> Estimate:
+        value, low, high, prompts = self._stacked(pick).swapaxes(0, 1)
+        return Estimate(value, low, high, np.nan_to_num(prompts).astype(int))
 
     def _layer_table(
         self, task: str, pick: Callable[..., Estimate], labels: dict[str, Any], **axes: Any
     ) -> pd.DataFrame:
-        value, low, high, prompts = self._stacked(lambda snapshot: pick(snapshot.probed[task])).swapaxes(0, 1)
-        found = Estimate(value, low, high, np.nan_to_num(prompts).astype(int))
-        return _tidy(found, {"task": task} | labels, epoch=self.epochs, layer=self.layers, **axes)
+        found = self._estimates(lambda snapshot: pick(snapshot.probed[task]))
+        return tidy(found, {"task": task} | labels, epoch=self.epochs, layer=self.layers, **axes)
 
     def _null_band(self, task: str, pick: Callable[[Probed], np.ndarray]) -> dict[str, np.ndarray]:
         """Columns for a table of summaries. κ does not depend on roles, so it has none."""
@@ -176,23 +245,10 @@ class Curves:
     ) -> pd.DataFrame:
         """From [prompts, epochs, ...]. The change since the first epoch is paired by prompt."""
         templates = prompts["template"].to_numpy()
-        table = _tidy(estimate(values, templates), labels, epoch=self.epochs, **axes)
+        table = tidy(estimate(values, templates), labels, epoch=self.epochs, **axes)
         change = contrast((values - values[:, :1])[None], None, templates, of_accuracy=of_accuracy).overall
         change.low[0] = change.high[0] = change.value[0]  # the first epoch is certain to equal itself
         return table.assign(change=change.value.ravel(), change_low=change.low.ravel(), change_high=change.high.ravel())
-
-
-def _tidy(found: Estimate, labels: dict[str, Any], **axes: Any) -> pd.DataFrame:
-    """A row for each cell of the estimate's arrays, whose axes are named in order."""
-    found = found._replace(low=found.low.clip(0))  # neither accuracy nor focality is ever negative
-    levels = [*([label] for label in labels.values()), *axes.values()]
-    table = pd.MultiIndex.from_product(levels, names=[*labels, *axes]).to_frame(index=False)
-    return table.assign(**{name: field.ravel() for name, field in found._asdict().items()})
-
-
-def _join(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:
-    tables = list(tables)
-    return pd.concat(tables, ignore_index=True) if tables else pd.DataFrame(columns=_EMPTY)
 
 
 def _at_least_wilson(table: pd.DataFrame) -> pd.DataFrame:

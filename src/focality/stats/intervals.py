@@ -28,14 +28,32 @@ def estimate(values: np.ndarray, templates: np.ndarray) -> Estimate:
     A template's prompts are alike, so the units that are resampled are whole templates, or prompts if there is only
     one template. With one unit there is no interval.
     """
-    unit, names = pd.factorize(templates, sort=True)
-    if len(names) == 1:
-        unit = np.arange(len(values))
-    membership = csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))  # [units, prompts]
+    membership = _membership(templates)
     columns = values.reshape(len(values), -1)
     step = max(1, _AT_ONCE // len(values))
     blocks = [_of_columns(columns[:, i : i + step], membership) for i in range(0, columns.shape[1], step)]
     return Estimate(*(np.concatenate(field).reshape(values.shape[1:]) for field in zip(*blocks, strict=True)))
+
+
+def resampled_means(values: np.ndarray, templates: np.ndarray) -> np.ndarray:
+    """[prompts, columns] without NaN to [RESAMPLES, columns]."""
+    membership = _membership(templates)
+    both = membership @ np.column_stack([values, np.ones(len(values))])
+    drawn = _drawn(both)
+    return drawn[:, :-1] / drawn[:, -1:]
+
+
+def _membership(templates: np.ndarray) -> csr_array:
+    """[units, prompts]."""
+    unit, names = pd.factorize(templates, sort=True)
+    if len(names) == 1:
+        unit = np.arange(len(templates))
+    return csr_array((np.ones(len(unit)), (unit, np.arange(len(unit)))))
+
+
+def _drawn(sums: np.ndarray) -> np.ndarray:
+    """[units, columns] to the totals of each resample."""
+    return np.vstack([rows.astype(float) @ sums for rows in _in_blocks(_draws(len(sums)))])
 
 
 def _of_columns(values: np.ndarray, membership: csr_array) -> Estimate:
@@ -71,8 +89,7 @@ def _in_blocks(draws: np.ndarray) -> list[np.ndarray]:
 
 def _variance_of_many(deviations: np.ndarray, counts: np.ndarray) -> np.ndarray:
     """The variance of each column's mean over the resamples that drew any of its prompts."""
-    both = np.hstack([deviations, counts])
-    drawn = np.vstack([rows.astype(float) @ both for rows in _in_blocks(_draws(len(counts)))])
+    drawn = _drawn(np.hstack([deviations, counts]))
     means = np.ma.masked_invalid(divide(*np.split(drawn, 2, axis=1)))
     return means.var(0, ddof=1).filled(np.nan)
 

@@ -1,21 +1,25 @@
 """One measurement, reduced to the little that curves and claims need of it."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 import pandas as pd
 
-from focality.games.focality import SHUFFLES, BandSums, divide, summarise
-from focality.games.roles import ORDER_SUMMARIES, Typology, types_among
+from focality.games.focality import SHUFFLES, BandSums, divide
+from focality.games.roles import ORDER_SUMMARIES, Typology
 from focality.runs.about import About
+from focality.runs.frames import answer_texts
 from focality.runs.readings import Reading, readings
-from focality.runs.tables import Tables, groups_of
+from focality.runs.tables import Tables
 from focality.stats.intervals import Estimate, estimate
+from focality.stats.onset import onset
+from focality.stats.prompt_values import PromptValues, by_prompt, effect_values, focality_values
 from focality.tasks.answers import CUT
 
 OUTCOMES = {"right": 1, "wrong": 0}
-READINGS = 3
+READINGS = COMMON_ANSWERS = 3
 
 
 @dataclass(frozen=True)
@@ -39,61 +43,68 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Snapshot:
-    """`answers` and `probed` are by task."""
+class Effects:
+    """One task's answer effects."""
 
-    answers: dict[str, pd.DataFrame]  # template, majority_is_right, fact_trained, correct (0 or 1); indexed by prompt
+    prompts: pd.DataFrame  # template; indexed by prompt
+    bands: BandSums  # [prompts, BANDS, EFFECT_GROUPS]
+    by_layer: Estimate  # [layers, EFFECT_GROUPS]
+    onset: Estimate
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """The first four are by task."""
+
+    answers: dict[str, pd.DataFrame]  # template, operation, majority_is_right, fact_trained, correct; by prompt
+    mistakes: dict[str, pd.DataFrame]
+    effects: dict[str, Effects]
     probed: dict[str, Probed]
     readings: list[Reading]  # a few for each task
     not_probed: dict[str, str]  # by prompt, the reason
+    no_effects: dict[str, int]  # by reason, how many prompts
     cut_off: int  # continuations that were stopped before their answer had ended
 
     @classmethod
     def of(cls, tables: Tables, about: About) -> Self:
-        answers = {}
+        answers, mistakes = {}, {}
         for task, rows in tables.accuracy.dropna(subset="answer").groupby("task", observed=True):
-            columns = _by_prompt(rows, "fact_trained", "correct").astype({"correct": float})
+            columns = by_prompt(rows, "operation", "fact_trained", "correct").astype({"correct": float})
             is_majority = (rows["answer"] == rows["majority"]).to_numpy(bool, na_value=False)
             answers[task] = columns.assign(majority_is_right=is_majority)
+            mistakes[task] = _mistakes(rows)
+        effects = {found.task: _effects(found) for found in effect_values(tables)}
         probed = {}
-        for task, controls in tables.controls.groupby("task", observed=True):
-            probed[task] = _probed(tables.focality, controls, answers.get(task), about)
+        for found in focality_values(tables, about):
+            controls = tables.controls[tables.controls["task"] == found.task]
+            probed[found.task] = _probed(found, controls, answers.get(found.task), about)
+        no_effects = Counter(tables.accuracy["no_effects"].dropna())
         left_out = tables.accuracy.dropna(subset="not_probed")
         reasons = dict(zip(left_out["prompt"], left_out["not_probed"], strict=True))
         cut_off = int(tables.accuracy["continuation"].str.endswith(CUT).sum())
-        return cls(answers, probed, readings(tables, READINGS), reasons, cut_off)
+        return cls(answers, mistakes, effects, probed, readings(tables, READINGS), reasons, no_effects, cut_off)
 
 
-def _focality_arrays(
-    focality: pd.DataFrame, controls: pd.DataFrame, types: tuple[str, ...], layers: int, skip_first_layer: bool
-) -> tuple[np.ndarray, dict[int, np.ndarray]]:
-    """For one task's `controls`: [prompts, layers, summaries], and by n, the [prompts, layers, n] κ."""
-    words = _word_counts(controls)
-    values = np.full((len(controls), layers, len(types) + words.max()), np.nan)
-    prompts = pd.Index(controls["prompt"].astype(str))
-    for start in range(0, len(focality), 2**22):  # index arrays are several times the size of their rows
-        rows = focality.iloc[start : start + 2**22]
-        prompt = _positions(prompts, rows["prompt"])
-        ours = (prompt >= 0) & (rows["task"] == controls["task"].iloc[0]).to_numpy()  # tasks may share a text
-        layer = rows["layer"].to_numpy()[ours] - 1
-        group = _positions(pd.Index(groups_of(types, words.max())), rows["group"])[ours]
-        values[prompt[ours], layer, group] = rows["value"].to_numpy()[ours]
-    if skip_first_layer:
-        values[:, 0] = np.nan
-
-    summaries, orders = np.empty((len(controls), layers, len(types) + len(ORDER_SUMMARIES))), {}
-    for n in np.unique(words).tolist():
-        orders[n] = values[words == n, :, len(types) : len(types) + n]
-        summaries[words == n] = summarise(values[words == n, :, : len(types)], orders[n])
-    return summaries, orders
+def _mistakes(rows: pd.DataFrame) -> pd.DataFrame:
+    """For one task's accuracy table: how often each kind comes for each operation."""
+    rows = rows.assign(operation=rows["operation"].astype(object).fillna("all"))
+    sizes, found = rows["operation"].value_counts(), []
+    for (operation, kind), wrong in rows.groupby(["operation", "mistake"], observed=True, sort=False):
+        answers = answer_texts(wrong["prediction"].dropna()).value_counts().head(COMMON_ANSWERS)
+        common = ", ".join(f"{answer} ({count}×)" for answer, count in answers.items())
+        example = f"{wrong['prompt'].iloc[0]} → {wrong['continuation'].iloc[0].strip()}"
+        found.append((operation, kind, len(wrong), len(wrong) / sizes[operation], common, example))
+    return pd.DataFrame(found, columns=["operation", "mistake", "count", "share", "answers", "example"])
 
 
-def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFrame | None, about: About) -> Probed:
-    words = _word_counts(controls)
-    prompts = _by_prompt(controls, "roles").assign(words=words)
-    templates = prompts["template"].to_numpy()
-    types = types_among(roles.split() for roles in controls["roles"].unique())
-    summaries, orders = _focality_arrays(focality, controls, types, about.layers, about.first_layer_is_blind)
+def _effects(found: PromptValues) -> Effects:
+    templates, joint = found.prompts["template"].to_numpy(), found.values[..., found.groups.index("joint")]
+    return Effects(found.prompts, BandSums.of(found.values), estimate(found.values, templates), onset(joint, templates))
+
+
+def _probed(found: PromptValues, controls: pd.DataFrame, answers: pd.DataFrame | None, about: About) -> Probed:
+    prompts, summaries, types = found.prompts, found.values, found.groups[: -len(ORDER_SUMMARIES)]
+    templates, words = prompts["template"].to_numpy(), prompts["words"].to_numpy()
     matched, shuffled = _control_arrays(controls, types, about.layers)
     if about.first_layer_is_blind:
         matched[:, 0] = shuffled[0] = np.nan
@@ -113,23 +124,8 @@ def _probed(focality: pd.DataFrame, controls: pd.DataFrame, answers: pd.DataFram
         by_layer=estimate(summaries, templates),
         matched_by_layer=estimate(matched, templates),
         by_outcome=by_outcome,
-        by_words={n: estimate(values, templates[words == n]) for n, values in orders.items()},
+        by_words={n: estimate(values, templates[words == n]) for n, values in found.orders.items()},
     )
-
-
-def _by_prompt(rows: pd.DataFrame, *names: str) -> pd.DataFrame:
-    """The template and these columns."""
-    columns = {"template": rows["template"].astype(str).array} | {name: rows[name].array for name in names}
-    return pd.DataFrame(columns, pd.Index(rows["prompt"].astype(str)))
-
-
-def _word_counts(controls: pd.DataFrame) -> np.ndarray:
-    return controls["roles"].str.count(" ").to_numpy() + 1
-
-
-def _positions(index: pd.Index, column: pd.Series) -> np.ndarray:
-    """Where each value of a categorical column is in the index, or -1."""
-    return index.get_indexer(column.cat.categories)[column.cat.codes]
 
 
 def _control_arrays(controls: pd.DataFrame, types: tuple[str, ...], layers: int) -> tuple[np.ndarray, np.ndarray]:

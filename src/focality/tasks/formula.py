@@ -17,6 +17,7 @@ from focality.errors import InputError, blaming
 MAX_OPERANDS = 8  # facts are found by trying every order of the operands
 MAX_LENGTH = 200
 _SIGNS = str.maketrans("−–×÷·", "--*/*")
+_POINT = [int.from_bytes(hashlib.sha256(bytes([i])).digest()[:16]) for i in range(MAX_OPERANDS)]
 _OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div)
 
 
@@ -60,18 +61,23 @@ class Formula:
 
     @cached_property
     def _canonical(self) -> tuple[str, list[list[int]]]:
-        """A name for the function up to the order of its operands, and the orders that give that form.
-
-        Two rational functions that agree at an arbitrary 128-bit point are, in practice, the same.
-        """
+        """A name for the function up to the order of its operands, and the orders that give that form."""
         count = len(self.operands)
-        point = [int.from_bytes(hashlib.sha256(bytes([i])).digest()[:16]) for i in range(count)]
         forms: dict[Fraction, list[list[int]]] = {}
         for order in permutations(range(count)):
-            top, bottom = self._evaluate(self._tree, [point[i] for i in order])
-            forms.setdefault(Fraction(top, bottom or 1), []).append(sorted(range(count), key=order.__getitem__))
+            forms.setdefault(self._at_a_point(order), []).append(sorted(range(count), key=order.__getitem__))
         least = min(forms)
         return hashlib.sha256(str(least).encode()).hexdigest()[:10], forms[least]
+
+    @cached_property
+    def function(self) -> tuple[object, ...]:
+        """The same for formulas of the same operands that always agree."""
+        return self.operands, self._at_a_point(range(len(self.operands)))
+
+    def _at_a_point(self, order: Sequence[int]) -> Fraction:
+        """Two rational functions that agree at an arbitrary 128-bit point are, in practice, the same."""
+        top, bottom = self._evaluate(self._tree, [_POINT[i] for i in order])
+        return Fraction(top, bottom or 1)
 
     def _evaluate(self, node: Any, values: Sequence[Any]) -> tuple[Any, Any]:
         """Numerator and denominator. The denominator is 0 after any division by zero."""

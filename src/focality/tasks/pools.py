@@ -11,6 +11,7 @@ from focality.tasks.answers import Answer
 from focality.tasks.problem import Problem
 from focality.tasks.prompt_files import with_majorities
 from focality.tasks.task import Task, Template
+from focality.tasks.wordings import Origin, Wording, wordings_of
 
 MAX_CANDIDATES = 2**22  # for each template; a larger grid of operands is sampled, not searched whole
 
@@ -39,8 +40,9 @@ class Pool(Protocol):
 
 def pools(task: Task, seed: Sequence[int], limits: Limits) -> Iterator[Pool]:
     """One at a time, since a template's takes a moment to make."""
+    wordings = wordings_of(task)
     for template in task.templates:
-        yield TemplatePool(task, template, seed, limits)
+        yield TemplatePool(wordings[template.name], template, seed, limits)
     by_template: dict[str, list[Problem]] = {}
     for problem in task.table():
         by_template.setdefault(problem.template, []).append(problem)
@@ -61,15 +63,11 @@ def _candidates(operands: int, limits: Limits) -> np.ndarray:
 
 
 class TemplatePool:
-    def __init__(self, task: Task, template: Template, seed: Sequence[int], limits: Limits) -> None:
-        self.name, self._task, self._template = template.name, task, template
+    def __init__(self, wording: Wording, template: Template, seed: Sequence[int], limits: Limits) -> None:
+        self.name, self._wording, self._template = template.name, wording, template
         self._candidates = _candidates(len(template.arithmetic.operands), limits)
-        results, valid = template.arithmetic.whole_results(self._candidates)
+        results, valid = wording.task.results(template, self._candidates)
         valid &= np.abs(results) <= limits.max_result
-        if not task.allow_zero:
-            valid &= results != 0
-        if not task.allow_negative:
-            valid &= results >= 0
         self._valid = _generator(seed, self.name).permutation(np.flatnonzero(valid).astype(np.int32))
 
     def __len__(self) -> int:
@@ -83,11 +81,13 @@ class TemplatePool:
 
     def __iter__(self) -> Iterator[Problem]:
         template, formula = self._template, self._template.arithmetic
+        index = self._wording.templates.index(template)
         for start in range(0, len(self), 128):
             rows = self._candidates[self._valid[start : start + 128]]
             answers, _ = formula.whole_results(rows)
             for row, answer, fact in zip(rows.tolist(), answers.tolist(), formula.facts(rows), strict=True):
-                yield self._task.problem(template.fill(row), answer, self.name, fact)
+                origin = Origin(self._wording, (index, *row))
+                yield self._wording.task.problem(template.fill(row), answer, self.name, fact, origin=origin)
 
 
 class _RowPool:

@@ -2,9 +2,9 @@
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypedDict
+from typing import TYPE_CHECKING, TypedDict
 
 import regex
 
@@ -12,6 +12,9 @@ from focality.errors import InputError
 from focality.tasks.answers import Answer, Grader, as_written, canonical
 from focality.tasks.markup import ends_where_a_reply_begins
 from focality.tasks.words import NUMBER, OPERATOR_WORDS, Prompt, plain, shorten
+
+if TYPE_CHECKING:
+    from focality.tasks.wordings import Origin
 
 REPLY = "The answer is"
 _NUMBER = regex.compile(NUMBER)
@@ -71,6 +74,7 @@ class Problem:
     contrast: Answer | None = None  # a wrong answer, for the score `answer_log_odds`
     space: bool | None = None  # whether a space comes before the answer; None follows the usual rule
     format: Format = PLAIN
+    origin: "Origin | None" = field(default=None, compare=False, repr=False)  # for one that a template gave
 
     def __post_init__(self) -> None:
         if not isinstance(self.source, str | Prompt):
@@ -79,6 +83,8 @@ class Problem:
             as_written(self.answer)
         if self.contrast is not None and (self.answer is None or canonical(self.contrast) == canonical(self.answer)):
             raise InputError(f"The contrast of {shorten(self.text)} needs an answer that differs from it.")
+        if self.origin and (self.origin.source != self.source or self.answer is None):  # it is a copy, and was edited
+            object.__setattr__(self, "origin", None)
 
     @cached_property
     def text(self) -> str:

@@ -31,11 +31,16 @@ def in_turn(streams: Iterable[Iterable[Problem]]) -> Iterator[Problem]:
     return (problem for turn in zip_longest(*streams) for problem in turn if problem)
 
 
-def held_out(task: Task, per_template: int) -> list[Problem]:
-    """The first prompts of each template's fixed list."""
+def held_out(task: Task, per_template: int, templates: Collection[str] | None = None) -> list[Problem]:
+    """The first prompts of each template's fixed list. `templates` are names or patterns, such as `add_*`."""
+    if isinstance(templates, str):
+        raise InputError("Give a list of templates, even for one.")
+    require_matches(templates, task.template_names)
     problems: list[Problem] = []
     seen: set[str] = set()
     for pool in pools(task, [HELD_OUT], Limits(*task.held_out_operands)):
+        if not matches(pool.name, templates):
+            continue
         found = list(islice(_unseen(pool, seen), per_template))
         if len(found) < per_template:
             kind = "rows" if task.rows else "valid problems with operands from {} to {}".format(*task.held_out_operands)
@@ -70,6 +75,7 @@ class Selection(Checked):
     held_out: PositiveInt
     probe_prompts: NonNegativeInt
     probe_templates: tuple[str, ...] | None = None
+    templates: tuple[str, ...] | None = None  # the others are not even answered
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -80,7 +86,7 @@ class Selection(Checked):
 
     def problems(self, format: Format = PLAIN) -> tuple[list[Problem], list[Problem]]:
         """Those to answer, and the part of them to probe. A table's rows that cannot be probed are passed over."""
-        answered = as_problems(held_out(self.task, self.held_out), format)
+        answered = as_problems(held_out(self.task, self.held_out, self.templates), format)
         chosen = (problem for problem in answered if matches(problem.template, self.probe_templates))
         possible = (problem for problem in chosen if not (self.task.rows and problem.obstacle))
         return answered, first_of_each_template(possible, self.probe_prompts)

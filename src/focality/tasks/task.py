@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
+import numpy as np
 import regex
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from focality.games.roles import types_among
 from focality.tasks.answers import Answer
@@ -24,6 +25,8 @@ def _rising(ends: tuple[int, int]) -> tuple[int, int]:
 
 
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Names = Annotated[list[str], ONE_OR_MORE]
 _Operand = Annotated[int, Field(ge=0, le=10**9)]
 OperandRange = Annotated[tuple[_Operand, _Operand], AfterValidator(_rising)]
 MaxResult = Annotated[int, Field(ge=1, le=10**15)]
@@ -39,6 +42,7 @@ class Template(Checked):
     name: Annotated[str, Field(min_length=1)]
     formula: str
     text: str
+    wording: Text | None = None  # the templates of one wording say the same of different operations
 
     @cached_property
     def arithmetic(self) -> Formula:
@@ -48,7 +52,7 @@ class Template(Checked):
     def _pattern(self) -> str:
         return _SLOT.sub(lambda slot: f"{{{self.arithmetic.operands.index(slot[1])}}}", self.text)
 
-    def fill(self, operands: Sequence[int]) -> str:
+    def fill(self, operands: Sequence[object]) -> str:
         return self._pattern.format(*operands)
 
     @model_validator(mode="after")
@@ -108,25 +112,33 @@ class Task(Checked):
             [(value, count)] = Counter(values).most_common(1)
             if count > 1:
                 raise ValueError(f"{count} templates have the {what} {value!r}")
+        first_of: dict[str, Template] = {}
+        for template in self.templates:
+            first = template if template.wording is None else first_of.setdefault(template.wording, template)
+            if first.arithmetic.operands != template.arithmetic.operands:
+                raise ValueError(f"{first.name} and {template.name} have one wording, but not the same operands")
 
     @property
     def template_names(self) -> list[str]:
         return [template.name for template in self.templates] or list(dict.fromkeys(row.template for row in self.rows))
 
-    def only(self, names: Sequence[str]) -> Self:
-        """With just these templates."""
-        templates = tuple(template for template in self.templates if template.name in names)
-        rows = tuple(row for row in self.rows if row.template in names)
-        return self.model_copy(update={"templates": templates, "rows": rows})
+    def results(self, template: Template, operands: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """For [rows, operands]: the results, and whether each makes a valid problem."""
+        results, valid = template.arithmetic.whole_results(operands)
+        if not self.allow_zero:
+            valid &= results != 0
+        if not self.allow_negative:
+            valid &= results >= 0
+        return results, valid
 
-    def problem(
-        self, source: str, answer: Answer | None, template: str, fact: str = "", contrast: Answer | None = None
-    ) -> Problem:
+    def problem(self, source: str, answer: Answer | None, template: str, fact: str = "", **fields: Any) -> Problem:
         words, space = self.operator_words, self.space_before_answer
-        return Problem(source, answer, self.name, template, fact, words, contrast=contrast, space=space)
+        return Problem(source, answer, self.name, template, fact, words, space=space, **fields)
 
     def table(self) -> list[Problem]:
-        return [self.problem(row.prompt, row.answer, row.template, row.fact, row.contrast) for row in self.rows]
+        return [
+            self.problem(row.prompt, row.answer, row.template, row.fact, contrast=row.contrast) for row in self.rows
+        ]
 
     def example(self, template: Template) -> Problem:
         """The template's shape, for checks: it has no answer."""

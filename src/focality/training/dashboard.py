@@ -7,7 +7,15 @@ import wandb_workspaces.workspaces as workspaces
 
 from focality.games.focality import BANDS
 from focality.games.roles import ORDER_SUMMARIES, Typology
-from focality.training.log_keys import STAGE, TRAINING, accuracy_key, figure_key, focality_key
+from focality.training.log_keys import (
+    STAGE,
+    TRAINING,
+    accuracy_key,
+    effects_key,
+    facts_trained_key,
+    figure_key,
+    focality_key,
+)
 
 
 def workspace(
@@ -27,15 +35,24 @@ def workspace(
             f"Task {task}: accuracy beside focality in the {band} layers",
             [
                 line(accuracy_key(task), "Accuracy"),
+                line(effects_key(task, f"{band}/joint"), "Joint answer effect"),
                 *(line(focality_key(task, f"{band}/{group}"), group) for group in groups),
                 line(STAGE, "Stage"),
+                line(facts_trained_key(task), "Share of its facts that are trained on"),
             ],
             is_open=band != "early",
         )
         for band in (*BANDS[1:], BANDS[0])
         for task in tasks
     ]
-    figures = ["timeline", "accuracy", "by_layer", *(f"orders_{task}" for task in tasks)]
+    figures = [
+        "timeline",
+        "accuracy",
+        "by_operation",
+        "effects_by_layer",
+        "by_layer",
+        *(f"orders_{task}" for task in tasks),
+    ]
     sections.append(section("Every layer", [panels.MediaBrowser(media_keys=[figure_key(f)]) for f in figures], 1))
     sections.append(section("Training", [line(key, key.partition("/")[2]) for key in TRAINING], 3))
     return workspaces.Workspace(entity=entity, project=project, name="Accuracy beside focality", sections=sections)

@@ -150,5 +150,6 @@ class Fit:
             trained_facts=set(self.samples["fact"]),
             every_n_steps=self.settings.probe.every_n_steps,
             arithmetic=self.settings.probe.arithmetic,
+            effects=self.about.effects.model_dump(),
             record=FolderRecord(self.folder, self.about, schedule),
         )

@@ -8,6 +8,18 @@ def accuracy_key(task: str) -> str:
     return f"accuracy/{task}"
 
 
+def untrained_key(task: str) -> str:
+    return f"accuracy_on_untrained_facts/{task}"
+
+
+def facts_trained_key(task: str) -> str:
+    return f"facts_trained/{task}"
+
+
+def effects_key(task: str, band_and_group: str) -> str:
+    return f"effects/{task}/{band_and_group}"
+
+
 def focality_key(task: str, band_and_group: str) -> str:
     return f"focality/{task}/{band_and_group}"
 

@@ -5,14 +5,12 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import Method, chosen_tap
 from focality.runs.about import StageSpan
 from focality.tasks.sampling import DataSettings
 from focality.tasks.shots import FormatSettings
-from focality.tasks.task import Checked, OperandRange, Text
-
-_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
-Names = Annotated[list[str], _ONE_OR_MORE]
+from focality.tasks.task import ONE_OR_MORE, Checked, Names, OperandRange, Text
 
 
 class ModelSettings(Checked):
@@ -116,17 +114,28 @@ class Settings(Checked):
     curriculum: CurriculumSettings
     revisit: RevisitSettings
     probe: ProbeSettings
+    effects: EffectSettings = EffectSettings()
     trainer: TrainerSettings
     wandb: WandbSettings
-    loggers: Annotated[list[Literal["csv", "tensorboard"]], _ONE_OR_MORE] = Field(default_factory=list)
+    loggers: Annotated[list[Literal["csv", "tensorboard"]], ONE_OR_MORE] = Field(default_factory=list)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         stages = self.curriculum.stages
         if len({stage.name.lower() for stage in stages}) < len(stages):
             raise ValueError("curriculum.stages: two stages have the same name")
-        for task in [*(task for stage in stages for task in stage.mix), *(self.probe.tasks or ())]:
+        for task in [
+            *(task for stage in stages for task in stage.mix),
+            *(self.probe.tasks or ()),
+            *(self.effects.tasks or ()),
+        ]:
             if task not in self.tasks:
                 raise ValueError(f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}")
         _ = self.probe.method
         return self
+
+    @property
+    def measured_effects(self) -> EffectSettings:
+        """A run that probes no task measures only accuracy, unless it names tasks for these."""
+        is_accuracy_only = self.probe.tasks == [] and self.effects.tasks is None
+        return self.effects.model_copy(update={"tasks": []}) if is_accuracy_only else self.effects

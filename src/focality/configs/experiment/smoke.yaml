@@ -14,5 +14,8 @@ tasks:
     epochs: 1
     held_out: 1
     probe_templates: [two_1]
+effects:
+  donors: 2
+  max_grid: 0
 revisit:
   recovery_epochs: 1

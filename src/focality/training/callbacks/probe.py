@@ -1,25 +1,23 @@
-"""The Callback that measures accuracy and focality as a model trains."""
+"""The Callback that measures accuracy, answer effects and focality as a model trains."""
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any, Unpack
 
 import lightning
-import torch
 from torch import nn
 
 from focality.errors import require_choice
-from focality.games.focality import Profile
-from focality.games.roles import types_among
 from focality.measure.cost import Cost
 from focality.measure.job import Job, Results
 from focality.measure.measurer import Measurer
 from focality.models.hardware import device_of
 from focality.models.parts import Parts
 from focality.models.route import Route
+from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.runs.schedule import Moment
 from focality.runs.tables import Tables
@@ -28,8 +26,8 @@ from focality.team import Team
 from focality.terminal import console, duration
 from focality.training.callbacks.position import Position
 from focality.training.callbacks.records import MemoryRecord, Record
-from focality.training.log_keys import accuracy_key, focality_key
-from focality.training.metrics import Accuracy, Focality
+from focality.training.log_keys import accuracy_key, effects_key, focality_key, untrained_key
+from focality.training.scalars import scalars_of
 
 
 class InteractionProbe(lightning.Callback):
@@ -39,6 +37,7 @@ class InteractionProbe(lightning.Callback):
     accuracy; by default, the prompts. The model is the LightningModule's Hugging Face model, or of several the one
     that learns, unless `model` names one.
     `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
+    Answered problems from templates also get their answer effects. `effects` turns those off, or has their settings.
     The `format` is as for `Probe`.
 
     After each measurement it calls `on_measurement(trainer, moment, tables)` on every callback that has that method.
@@ -57,6 +56,7 @@ class InteractionProbe(lightning.Callback):
         trained_facts: Collection[str] = (),
         every_n_steps: int | None = None,
         arithmetic: str = "auto",
+        effects: bool | Mapping[str, Any] = True,
         model: nn.Module | None = None,
         record: Record | None = None,
         **format: Unpack[FormatOptions],
@@ -70,7 +70,8 @@ class InteractionProbe(lightning.Callback):
         self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
         self._tap, self.method = tap, Method(chosen_tap(tap), score, mask, answer_token)
         self.route: Route | None = None  # what the latest check of the model found
-        self.job = Job(answered, probed, [self.method], arithmetic)
+        settings = EffectSettings.of(effects)
+        self.job = Job(answered, probed, [self.method], arithmetic, (), settings.chosen(answered), settings)
         self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
         self._measurer: Measurer | None = None
         self._position, self._is_fitting = Position(), True
@@ -79,7 +80,7 @@ class InteractionProbe(lightning.Callback):
 
     @property
     def tables(self) -> Tables:
-        """`accuracy`, `focality` and `controls`, as in a run folder."""
+        """`accuracy`, `effects`, `focality` and `controls`, as in a run folder."""
         return self._record.tables()
 
     def prepare(self, parts: Parts) -> Cost:
@@ -101,6 +102,7 @@ class InteractionProbe(lightning.Callback):
             answered,
             [(problem.task, problem.key, problem.prompt.players) for problem in self.job.probed],
             self.method,
+            self.job.effects,
         )
         return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
@@ -170,7 +172,8 @@ class InteractionProbe(lightning.Callback):
     @cached_property
     def _key_starts(self) -> tuple[str, ...]:
         answered, probed = ({problem.task for problem in part} for part in (self.job.answered, self.job.probed))
-        return *map(accuracy_key, answered), *(focality_key(task, "") for task in probed)
+        bands = [*(effects_key(task, "") for task in answered), *(focality_key(task, "") for task in probed)]
+        return *map(accuracy_key, answered), *map(untrained_key, answered), *bands
 
     def measure(self, trainer: lightning.Trainer, moment: Moment) -> None:
         """Measure the model as it is now, and record it as that of this moment. Every process must call it."""
@@ -200,8 +203,7 @@ class InteractionProbe(lightning.Callback):
 
     def _log(self, trainer: lightning.Trainer, moment: Moment, results: Results) -> None:
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
-        blind = results.first_layer_is_blind(self.method)
-        metrics = _accuracy_by_task(results) | _focality_by_task(results, self.method, blind)
+        metrics = scalars_of(results, self.method, self._trained_facts)
         trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
         scalars = {key: float(value) for key, value in metrics.items() if not value.isnan()}
         when = self._record.labels(moment) | ({} if math.isnan(moment.epoch) else {"epoch": moment.epoch})
@@ -212,32 +214,3 @@ class InteractionProbe(lightning.Callback):
 
 def callbacks_of(trainer: lightning.Trainer) -> list[lightning.Callback]:
     return trainer.callbacks  # type: ignore[attr-defined]
-
-
-# Every process holds all the results, so the metrics have nothing to sum across processes.
-
-
-def _accuracy_by_task(results: Results) -> dict[str, torch.Tensor]:
-    by_task: dict[str, list[tuple[str, Problem]]] = {}
-    for problem, continuation in zip(results.job.answered, results.continuations, strict=True):
-        if problem.answer is not None:
-            by_task.setdefault(problem.task, []).append((continuation.written, problem))
-    values = {}
-    for task, pairs in by_task.items():
-        metric = Accuracy(sync_on_compute=False)
-        metric.update([written for written, _ in pairs], [problem for _, problem in pairs])
-        values[accuracy_key(task)] = metric.compute()
-    return values
-
-
-def _focality_by_task(results: Results, method: Method, skip_first_layer: bool) -> dict[str, torch.Tensor]:
-    by_task: dict[str, list[Profile]] = {}
-    for problem, probed in zip(*results.probed(method), strict=True):
-        by_task.setdefault(problem.task, []).append(probed.profile)
-    values: dict[str, torch.Tensor] = {}
-    for task, profiles in by_task.items():
-        types = types_among(profile.roles.tolist() for profile in profiles)
-        metric = Focality(skip_first_layer, types, sync_on_compute=False)
-        metric.update(profiles)
-        values |= {focality_key(task, key): value for key, value in metric.compute().items()}
-    return values

@@ -73,7 +73,7 @@ class MemoryRecord(Record):
             raise InputError("Nothing has been measured yet.")
         parts = []
         for entry in self._entries:
-            tables = Tables(*(from_parquet(entry[name].cpu().numpy().tobytes()) for name in NAMES))
+            tables = Tables(**{name: from_parquet(entry[name].cpu().numpy().tobytes()) for name in NAMES})
             parts.append(tables.at(Moment(*(entry[name] for name in Moment._fields))))
         return Tables.concat(parts)
 
