@@ -8,7 +8,7 @@ from focality.models.hardware import seconds
 from focality.probe.effect_plan import EffectPlan
 from focality.probe.effect_settings import EffectSettings
 from focality.probe.patch_pairs import Pair, find_pairs
-from focality.probe.patch_tables import SITES
+from focality.probe.patch_sites import SITES
 
 
 def patching(name: str, templates: str) -> dict[str, str]:

@@ -6,7 +6,6 @@ import pytest
 import scipy.stats
 
 from focality import Method
-from focality.probe.effect_settings import EffectSettings
 from focality.report.page import Report
 from tests.synthetic import curves_of, synthetic_run
 
@@ -65,6 +64,7 @@ def test_only_like_results_are_subtracted():
     table = differences(first, changed(second, method=Method(tap="residual")))
     assert set(table.index.get_level_values("measure").str.endswith(("accuracy", " effect"))) == {True}
     assert table.loc[("one", "late", "joint effect"), "prompts"] == 24
-    table = differences(first, changed(second, method=Method(tap="residual"), effects=EffectSettings(donors=2)))
+    first.accuracy["grid"], second.accuracy["grid"] = pd.Categorical(["a"] * 48), pd.Categorical(["b"] * 48)
+    table = differences(first, changed(second, method=Method(tap="residual")))
     assert table.index.tolist() == [("one", "", "accuracy"), ("two", "", "accuracy")]
     assert differences(first, second).empty  # two seeds of one recipe are one target

@@ -234,3 +234,12 @@ def test_wordings_and_operations():
             name="x",
             templates=[TEMPLATES[0] | {"wording": 1}, {"name": "y", "formula": "a", "text": "{a} is", "wording": 1}],
         )
+
+
+def test_choosing_templates_changes_no_held_out_prompt():
+    mirrored = [
+        {"name": name, "formula": "a + b", "text": text}
+        for name, text in (("x", "{a} plus {b}"), ("y", "{b} plus {a}"))
+    ]
+    task = Task(name="mirrored", templates=mirrored)
+    assert held_out(task, 20, ["y"]) == held_out(task, 20)[20:]

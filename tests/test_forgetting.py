@@ -78,10 +78,10 @@ def paired(run, table, where, span):
 @pytest.mark.parametrize(("table", "group"), [("effects", "joint"), ("focality", "operator")])
 def test_changes_are_paired_by_prompt_for_any_two_epochs(table, group):
     run = synthetic_run(0, **LEARNING)
-    [found] = Report([curves_of(run)], between=[(3, 2)]).changes.values()
+    [found] = Report([curves_of(run)], between=[(1, 3)]).changes.values()
     rows = found.query("task == 'one' and measure == @table and group == @group and layer == 2")
     rows = rows.set_index(["subset", "when"])
-    change, before, after = paired(run, table, f"layer == 2 and group == '{group}'", (3, 2))
+    change, before, after = paired(run, table, f"layer == 2 and group == '{group}'", (1, 3))
     for subset, own in {
         "all prompts": change,
         "forgotten": change[before & ~after],
@@ -98,9 +98,24 @@ def test_by_default_each_stage_is_compared_and_other_epochs_are_refused():
     curves = curves_of(synthetic_run(0, **LEARNING))
     [found] = Report([curves]).changes.values()
     assert found[["start", "end"]].drop_duplicates().to_numpy().tolist() == [[0, 1], [1, 2], [2, 3]]
-    for span, message in ((0, 2.5), "no measurement of epoch 2.5"), ((1, 1), "two different epochs"):
-        with pytest.raises(InputError, match=message):
-            Report([curves], between=[span]).sections()
+    with pytest.raises(InputError, match=r"no measurement of epoch 2\.5"):
+        Report([curves], between=[(0, 2.5)]).sections()
+
+
+def test_a_seed_that_forgot_nothing_hides_no_other():
+    runs = [synthetic_run(seed, boosts=[1] * 3, accuracies=(0, 1, kept)) for seed, kept in enumerate((0.5, 1, 0.5))]
+    table = Report([curves_of(run) for run in runs]).changes["3 seeds of run 0"].query("start == 1")
+    assert table.groupby("subset")["seeds"].max().to_dict() == {"all prompts": 3, "forgotten": 2, "retained": 3}
+
+
+@pytest.mark.parametrize("templates", [2, 4, 12])
+def test_the_onsets_interval_covers_the_truth(templates):
+    rng, layers, covered = np.random.default_rng(0), np.arange(1, 31), []
+    for _ in range(300):
+        joint = 1 / (1 + np.exp((rng.normal(19.5, 1.5, (templates, 1)) - layers) / 2))
+        found = onset(joint.repeat(2, 0), np.arange(templates).repeat(2))
+        covered.append(found.low <= 20 <= found.high)
+    assert np.mean(covered) > 0.93
 
 
 def test_a_claim_about_forgetting_looks_at_what_each_seed_forgot():
@@ -109,8 +124,9 @@ def test_a_claim_about_forgetting_looks_at_what_each_seed_forgot():
     rows = table[table["claim"].str.startswith("E3c")].set_index("target")
     falls = []
     for run in runs:
-        change, before, after = paired(run, "effects", "layer > 1 and group == 'joint'", (1, 2))
+        change, before, after = paired(run, "effects", "layer == 2 and group == 'joint'", (1, 2))
         falls.append(-change[before & ~after])
+        assert rows.loc[run.name, "retained"] == pytest.approx(-change[before & after].mean())
         assert rows.loc[run.name, ["value", "prompts"]].tolist() == pytest.approx([falls[-1].mean(), len(falls[-1])])
     assert rows.loc["3 seeds of run 0", "value"] == pytest.approx(pd.concat(falls, axis=1).mean(axis=1).mean())
 

@@ -74,12 +74,14 @@ def test_the_files_of_a_run_and_of_its_checkpoint(finished, tmp_path):
     assert len(again) == 4 * 3 * 6
     np.testing.assert_allclose(again["value_x"], again["value_y"], atol=1e-5)
     run("analyze", finished, "--between", 1, 9).fails_with("no measurement of epoch 9")
+    run("analyze", finished, "--between", 3, 1).fails_with("an earlier epoch")
 
 
 def test_a_run_of_format_1_gets_operations_at_once_and_effects_on_request(tmp_path):
     fixture = ROOT / "tests" / "format_1"
     old = load_run(fixture / "run")
     assert old.effects.empty and set(old.accuracy.query("template == 'sub_3'")["operation"]) == {"a - b"}
+    assert old.accuracy["mistake"].notna().equals(~old.accuracy["correct"])
     analyze(tmp_path, fixture / "run", "--base-model", fixture / "model", "--effects", *FEW)
     written = pd.read_parquet(tmp_path / "effects.parquet").query("epoch == 0")
     expected = Probe(*load_model(fixture / "model")).answer_effects(held_out(ONE, 1, ["*_2"]))
@@ -119,6 +121,23 @@ def test_patching_is_that_of_python_and_is_cached(sharp_model, tmp_path):
     assert mean == pytest.approx(own.mean(), abs=1e-6)
     again = script("analyze.py", *arguments, "--out", tmp_path / "out", env={"PYTHONPROFILEIMPORTTIME": "1"})
     assert "torch" not in finish(again).succeeds().split()
+
+
+def test_effects_of_tokenizers_that_split_numbers_differently_are_not_subtracted(opt, llama, sharp_model, tmp_path):
+    output, tables = analyze(tmp_path, opt, llama, sharp_model, *FEW)
+    with_effects = tables["differences"].query("measure == 'joint effect'")
+    assert set(with_effects["target"]) == {"sharp"} and output.count("are of different games") == 1
+
+
+def test_a_change_of_patches_is_paired(sharp_model, tmp_path):
+    tiny.adapted(load_model(sharp_model)[0]).save_pretrained(tmp_path / "adapter")
+    _, tables = analyze(tmp_path / "out", sharp_model, tmp_path / "adapter", *FEW, "--patch", "--sites", "residual")
+    patches = pd.read_parquet(tmp_path / "out" / "patches.parquet")
+    values = patches.pivot_table("value", ["prompt", "factor", "layer", "word"], "target", observed=True)
+    assert values["adapter − sharp"].abs().max() > 0.01
+    np.testing.assert_allclose(values["adapter − sharp"], values["adapter"] - values["sharp"])
+    kept = tables["patch_pairs"].query("target == 'adapter − sharp' and left_out.isna()")
+    assert len(kept) == len(values.dropna().index.droplevel([2, 3]).unique())
 
 
 def test_interrupted_effects_go_on_to_the_same_bits(opt, tmp_path):

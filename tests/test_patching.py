@@ -8,9 +8,9 @@ import transformers as hf
 from benchmarks import plain_hooks, reference
 from focality import InputError, Probe, Problem, held_out, load_task
 from focality.models.tree_pass import TreePass
-from focality.probe import patching
+from focality.probe import patch_tables
 from focality.probe.patch_pairs import Pair, find_pairs
-from focality.probe.patch_tables import SITES
+from focality.probe.patch_sites import SITES
 from focality.stats import patch_maps
 from focality.tasks.problem import as_problems
 from tests import tiny
@@ -62,24 +62,26 @@ def test_lower_layers_are_shared_unless_that_would_be_wrong(monkeypatch):
     monkeypatch.setattr(TreePass, "patched", lambda *args: late.append(args[3].earlier is not None) or real(*args))
     model = sharp("llama")
     Probe(model, tiny.tokenizer()).patch(PROBLEMS, ["residual"])
-    assert late == [False, True, True]
+    assert late == [True, True, False]
 
     class Remembering(type(model.model.layers[0])):
-        """The last block also reads what the first was given."""
+        """The last block also reads what the first gave."""
 
         given = None
 
         def forward(self, hidden, **options):
-            if self.self_attn.layer_idx == 0:
-                Remembering.given = hidden
             extra = Remembering.given if self.self_attn.layer_idx == 2 else 0
-            return super().forward(hidden + extra, **options)
+            output = super().forward(hidden + extra, **options)
+            if self.self_attn.layer_idx == 0:
+                Remembering.given = output
+            return output
 
     for block in model.model.layers:
         block.__class__ = Remembering
     probe = Probe(model, tiny.tokenizer())
-    assert_equals_plain_hooks(probe, model, PROBLEMS)
-    assert probe.route.path == "tree"
+    late.clear()
+    assert_equals_plain_hooks(probe, model, PROBLEMS, ["mlp_output"])
+    assert probe.route.path == "tree" and late == [True, False, False, False]
 
 
 def test_a_donor_differs_in_one_factor_and_the_last_block_gives_all_of_it():
@@ -103,7 +105,7 @@ def test_operands_are_named_by_their_slots():
 
 
 def test_a_model_that_tells_no_pair_apart_gives_an_empty_map(monkeypatch):
-    monkeypatch.setattr(patching, "LEAST_GAP", 1000)
+    monkeypatch.setattr(patch_tables, "LEAST_GAP", 1000)
     found = Probe(tiny.model("opt"), tiny.tokenizer()).patch(PROBLEMS)
     assert found.patches.empty and found.pairs["left_out"].notna().all() and patch_maps.by_word(found.patches).empty
 

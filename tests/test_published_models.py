@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from benchmarks.reference import encode_prompts
 from focality import Probe, Problem, Prompt, held_out, load_model, load_task
 from focality.models.tokens import Cut, encode_examples, encode_probed
+from focality.probe.patch_pairs import Pair, find_pairs
 from tests import tiny
 
 GPT2, SMOL = "distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M"
@@ -114,3 +115,10 @@ def test_a_minus_sign_that_joins_the_space_has_no_answer_effects():
     problems = held_out(load_task("one", allow_negative=True, held_out_operands=[1, 3]), 6, ["sub_5"])
     totals = probe(SMOL).answer_effects(problems)["total"][:, -1]
     assert np.isnan(totals).tolist() == [problem.answer < 0 for problem in problems]
+
+
+def test_a_donor_for_patching_lines_up_token_by_token():
+    """A further digit could make up for the space that a negative answer lacks."""
+    problems = held_out(load_task("one", allow_negative=True, held_out_operands=[1, 20]), 30, ["sub_2"])
+    pairs = [pair for pair in find_pairs(probe(SMOL).tokenizer, problems) if isinstance(pair, Pair)]
+    assert len(pairs) > 30 and all(pair.own.ids[-3:] == pair.other.ids[-3:] for pair in pairs)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import pandas as pd
@@ -15,10 +16,11 @@ from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.measure.model_facts import ModelFacts
 from focality.models.tap_names import TAPS
-from focality.probe.patch_tables import require_sites
+from focality.probe.patch_sites import require_sites
 from focality.report.page import Report
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
+from focality.runs.schedule import moment_of
 from focality.stats.comparison import require_same_answers
 from focality.stats.curves import Curves
 from focality.stats.findings import sensitivity
@@ -34,9 +36,13 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     if request.sites and not request.patch:
         raise InputError("--sites goes with --patch.")
     require_sites(request.sites)
+    if request.effects is False and (request.donors or request.max_grid is not None):
+        raise InputError("--donors and --max-grid are for answer effects, which --no-effects leaves out.")
     runs = {target: replace(RunFolder(target).history(), name=name) for target, name in names.items() if is_run(target)}
     if request.between and not runs:
         raise InputError("--between takes two epochs of a run, and no target is one.")
+    if request.between and not request.between[0] < request.between[1]:
+        raise InputError("--between takes an earlier epoch and then a later one.")
     stored = {target: _narrowed(run, request) for target, run in runs.items() if request.is_answered_by(run.about)}
     if len(stored) == len(names) and not request.needs_weights:
         return Report([Curves(run) for run in stored.values()], between=_spans(request))
@@ -48,6 +54,9 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
             loaded[target] = opener.model_or_adapter(target, name)
         elif target not in stored or request.needs_weights:
             loaded[target] = opener.run(runs[target], RunFolder(target))
+    for epoch, target in product(request.between or (), runs):
+        moments = runs[target].moments if target in stored else [each.moment for each in loaded[target].weights]
+        moment_of(epoch, moments, names[target])
     return _measure(list(names), stored, loaded, request, opener.facts)
 
 
@@ -83,7 +92,7 @@ def _measure(
     }
     noise = [jobs.noise(target, probed, method) for target in loaded.values() if request.noise]
     patched = (prompts if only_prompts else probed or answered) if request.patch else ()
-    patchings = [jobs.patching(each, patched) for target in loaded.values() for each in target.weights if patched]
+    patchings = jobs.patching([each for target in loaded.values() for each in target.weights], patched)
 
     if not jobs.queue.work():
         return None
@@ -95,7 +104,7 @@ def _measure(
         checks["sensitivity"] = sensitivity([Curves(read(each)) for read in histories.values()] for each in methods)
     shown = [stored.get(key) or histories[key](method) for key in order if key in stored or key in histories]
     curves = [Curves(history) for history in shown]
-    return Report(curves, [read() for read in studies], checks, [read() for read in patchings], _spans(request))
+    return Report(curves, [read() for read in studies], checks, patchings(), _spans(request))
 
 
 def _spans(request: Request) -> list[tuple[float, float]]:

@@ -1,6 +1,7 @@
 """The jobs of an analysis. Each method queues some, and gives a function that reads their results later."""
 
 from collections.abc import Callable, Sequence
+from itertools import pairwise
 
 import pandas as pd
 
@@ -35,9 +36,7 @@ class Jobs:
     ) -> Callable[[Method], History]:
         """Accuracy, answer effects and focality of each of the target's weights."""
         abouts = {method: self._about(target, method) for method in methods}
-        job = Job(
-            answered, probed, methods, self._request.arithmetic, (), self._effects.chosen(answered), self._effects
-        )
+        job = Job(answered, probed, methods, self._request.arithmetic).and_effects(self._effects)
         results = {weights.moment: self.queue.add(weights, job) for weights in target.weights}
 
         def read(method: Method) -> History:
@@ -74,10 +73,17 @@ class Jobs:
 
         return read
 
-    def patching(self, weights: Weights, problems: Sequence[Problem]) -> Callable[[], PatchStudy]:
+    def patching(self, weights: Sequence[Weights], problems: Sequence[Problem]) -> Callable[[], list[PatchStudy]]:
+        """Each of the weights, and their change from the ones before if those have the same base model."""
         job = Job(arithmetic=self._request.arithmetic, patched=problems, sites=self._request.sites)
-        results = self.queue.add(weights, job)
-        return lambda: PatchStudy(weights.name, results.patching())
+        results = {each: self.queue.add(each, job) for each in weights if problems}
+
+        def read() -> list[PatchStudy]:
+            studies = {each: PatchStudy(each.name, found.patching()) for each, found in results.items()}
+            alike = [(first, second) for first, second in pairwise(studies) if first.base == second.base]
+            return [*studies.values(), *(studies[second].minus(studies[first]) for first, second in alike)]
+
+        return read
 
     def noise(self, target: Target, probed: Sequence[Problem], method: Method) -> Callable[[], pd.DataFrame]:
         """Noise grows with the number of words, so one prompt of each length is run in float64 as well."""

@@ -85,8 +85,11 @@ class Request:
     def effect_settings(self, about: About | None) -> EffectSettings:
         """`--count 0` is accuracy alone. A run's checkpoint has the tasks that the run measured, if there were any."""
         stored = about.effects if about else EffectSettings()
-        is_off = self.effects is False or (self.effects is None and self.count == 0)
-        tasks = [] if is_off else None if self.effects or self.tasks or self.prompts else stored.tasks or None
+        tasks = stored.tasks or None
+        if self.effects is False or (self.effects is None and self.count == 0):
+            tasks = []
+        elif self.effects or self.tasks or self.prompts:
+            tasks = None
         given = {name: value for name in ("donors", "max_grid") if (value := getattr(self, name)) is not None}
         return EffectSettings.of(stored.model_dump() | {"tasks": tasks} | given)
 

@@ -9,11 +9,11 @@ from rich.text import Text
 
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.roles import CONTEXT, CONTEXT_FREE, ORDER_SUMMARIES, SUMMARIES, Typology
-from focality.probe.patch_tables import LAST_TOKEN
 from focality.report.figure import type_colours
 from focality.report.page import Report, cell
-from focality.report.patch_figures import PatchStudy
+from focality.report.patch_figures import ARRIVAL, PatchStudy
 from focality.report.prompt_figures import PromptStudy, layer_name
+from focality.stats.changes import largest_changes
 from focality.stats.curves import Curves
 from focality.stats.differences import OF_EFFECTS
 from focality.stats.findings import LEAST_SEEDS
@@ -57,6 +57,11 @@ def show(report: Report) -> None:
             console.print(f"  {row.claim}\n      {row.statistic}:\n      {found} on {row.prompts} prompt(s): {verdict}")
             if pd.notna(row.matched):
                 console.print(f"      {_interval(row.matched, row.matched_low, row.matched_high)} matched for order")
+            if pd.notna(row.retained):
+                console.print(f"      {_interval(row.retained, row.retained_low, row.retained_high)} on those retained")
+    for name, table in report.changes.items():
+        if name not in seeds and len(largest := largest_changes(table)):
+            _table(f"{name}: the layer whose joint effect changed most, paired by prompt", largest)
     if "sensitivity" in report.checks:
         table = _without(report.checks["sensitivity"], seeds)
         if table.empty:
@@ -95,14 +100,9 @@ def _by_operation(target: Curves) -> None:
 
 
 def _patching(study: PatchStudy) -> None:
-    """The layer at which most of each factor has reached the last token."""
     console.print(f"\nPatching {study.target}:", *study.notes)
-    table = study.by_place
-    arrived = table[(table["site"] == "residual") & (table["place"] == LAST_TOKEN) & (table["value"] >= 0.5)]
-    first = arrived.sort_values("layer").groupby(["task", "factor"], observed=True).head(1)
-    if len(first):
-        title = "The first layer whose output at the last token carries half of each factor"
-        _table(title, first[["task", "factor", "layer", "value", "low", "high", "prompts"]].infer_objects())
+    if study.arrival is not None:
+        _table(ARRIVAL, study.arrival)
 
 
 def _without(findings: pd.DataFrame, targets: list[str]) -> pd.DataFrame:

@@ -16,8 +16,8 @@ def effect_groups(scores: np.ndarray, has_operation: bool) -> np.ndarray:
     array([1., 2., 1., 4., 8., 4.])
     """
     effects, sets = mobius(scores), np.arange(scores.shape[-1])
-    operation = sets & has_operation > 0
-    operands = sets >> has_operation > 0
+    operation_bit = 1 if has_operation else 0
+    operation, operands = (sets & operation_bit) > 0, (sets & ~operation_bit) > 0
     groups = [
         sets == 0,
         operands & ~operation,

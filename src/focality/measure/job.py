@@ -55,6 +55,9 @@ class Job:
     patched: Sequence[Problem] = ()
     sites: Sequence[str] = ()
 
+    def and_effects(self, settings: EffectSettings) -> "Job":
+        return replace(self, with_effects=settings.chosen(self.answered), effects=settings)
+
     @property
     def items(self) -> list[Item]:
         named = {ANSWERS: self.answered, EFFECTS: self.with_effects, PATCHES: self.patched}
@@ -126,11 +129,11 @@ class Results:
 
     def not_probed(self, method: Method) -> dict[tuple[str, str], str]:
         """For the task and text of each of the others, the reason."""
-        return self._left_out(method, self.job.probed)
+        return self._by_problem(method, "left_out", self.job.probed)
 
-    def _left_out(self, item: Item, problems: Sequence[Problem]) -> dict[tuple[str, str], str]:
-        left_out = from_array(self.found[item]["left_out"]) if problems else []
-        return {(problems[index].task, problems[index].text): why for index, why in left_out}
+    def _by_problem(self, item: Item, name: str, problems: Sequence[Problem]) -> dict[tuple[str, str], str]:
+        notes = from_array(self.found[item][name]) if problems else []
+        return {(problems[index].task, problems[index].text): note for index, note in notes}
 
     def effects(self) -> tuple[list[Problem], np.ndarray | None]:
         """The problems from templates, and their [problems, layers, EFFECT_GROUPS]."""
@@ -142,9 +145,13 @@ class Results:
 
     def tables(self, method: Method, trained_facts: Collection[str] = ()) -> Tables:
         problems, probed = self.probed(method)
-        reasons = self.not_probed(method), self._left_out(EFFECTS, self.job.with_effects)
+        notes = {
+            "not_probed": self.not_probed(method),
+            "no_effects": self._by_problem(EFFECTS, "left_out", self.job.with_effects),
+            "grid": self._by_problem(EFFECTS, "grids", self.job.with_effects),
+        }
         return Tables(
-            accuracy_table(self.job.answered, self.continuations, trained_facts, *reasons),
+            accuracy_table(self.job.answered, self.continuations, trained_facts, notes),
             focality_table(problems, probed, method),
             controls_table(problems, probed, method),
             effects=effects_table(*self.effects()),

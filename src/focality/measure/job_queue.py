@@ -11,7 +11,7 @@ from focality.errors import InputError, blaming
 from focality.measure.job import Job, Results
 from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.models.location import ModelLocation
-from focality.models.route import Route
+from focality.models.route import Route, worst
 from focality.runs.schedule import Moment
 from focality.terminal import console, duration, is_first_process
 
@@ -80,8 +80,12 @@ class JobQueue:
 
     def routes(self) -> pd.DataFrame:
         """Once the work is done, what the check of each model found."""
-        rows = [(weights.name, *results.route) for weights, _, results in self._jobs if results.route]
-        return pd.DataFrame(dict.fromkeys(rows).keys(), columns=["target", *Route._fields])
+        routes: dict[str, Route | None] = {}
+        for weights, _, results in self._jobs:
+            routes[weights.name] = worst([routes.get(weights.name), results.route])
+        return pd.DataFrame(
+            [(name, *route) for name, route in routes.items() if route], columns=["target", *Route._fields]
+        )
 
     def _by_weights(self, indices: list[int]) -> dict[Weights, list[tuple[str, Results]]]:
         jobs: dict[Weights, list[tuple[str, Results]]] = {}
@@ -128,6 +132,6 @@ class JobQueue:
             total += seconds
         console.print(
             f"In all about {duration(total)} on the {accelerator.upper()}, besides loading. "
-            "To shorten it, probe fewer or shorter prompts, as with --count 2 or --templates '*_5'. "
+            "To shorten it, choose fewer or shorter prompts with --count and --templates. "
             "An interrupted analysis continues where it stopped."
         )

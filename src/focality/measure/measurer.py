@@ -32,7 +32,7 @@ from focality.probe.effect_pass import answer_effects
 from focality.probe.effect_plan import EffectPlan
 from focality.probe.method import Method
 from focality.probe.patch_pairs import find_pairs
-from focality.probe.patch_tables import taps_of
+from focality.probe.patch_sites import taps_of
 from focality.probe.patching import patch, patch_nodes
 from focality.probe.planner import Planner, shared_passes
 from focality.probe.probe import Probe
@@ -118,6 +118,7 @@ class Measurer:
         effects = answer_effects(model, plan, job.arithmetic, team, label, journal)
         has_template = [problem.origin is not None for problem in job.with_effects]
         found = {"effects": effects[has_template], "left_out": to_array(list(plan.left_out.items()))}
+        found["grids"] = to_array([(index, grid.name) for grid in plan.grids for index in grid.members])
         return [found | pack_route(model.route)]
 
     def _patch_nodes(self, job: Job) -> int:

@@ -24,7 +24,7 @@ from focality.terminal import console, is_first_process
 
 TOLERANCE = {"float32": 1e-4, "float64": 1e-7}  # for a `distance`
 LONG_JOB = 5000  # tokens
-_OUT_OF_MEMORY = MemoryError, torch.OutOfMemoryError
+OUT_OF_MEMORY = MemoryError, torch.OutOfMemoryError
 _announced: WeakKeyDictionary[nn.Module, set[str]] = WeakKeyDictionary()
 
 
@@ -126,7 +126,7 @@ class CheckedModel:
             if not beyond or (largest < 1 and self._agrees_in_float64(sample)):
                 self._quirks.has_separable_logits = LOGITS in values and self._is_separable(tree, sample, values)
                 return Route("tree", largest)
-        except _OUT_OF_MEMORY:
+        except OUT_OF_MEMORY:
             raise
         except Exception as error:  # any architecture's code may fail on a pack, in any way
             return Route("plain", None, f"the model's code does not run on a prefix tree ({one_line(error):.120})")
@@ -147,15 +147,15 @@ class CheckedModel:
             return False
         tokens: Tensor = values[LOGITS][0].topk(3).indices
         hidden, expected = sample.before_the_logits(values), values[LOGITS][:, tokens]
-        return holds(lambda: distance(tree.logits_from_some_rows(hidden, tokens), expected) <= TOLERANCE["float32"])
+        return _holds(lambda: distance(tree.logits_from_some_rows(hidden, tokens), expected) <= TOLERANCE["float32"])
 
     def _prepare_plain(self, sample: Sample, own: Values) -> None:
         """Find out whether rows may share a batch, and whether logits follow from the last block's output alone."""
         quirks = self._quirks
         if quirks.takes_one_row:
             quirks.takes_one_row = False
-            quirks.takes_one_row = not holds(lambda: self._batches_agree(sample, own))
-        if LOGITS not in own or holds(lambda: self._lens_agrees(sample, own)):
+            quirks.takes_one_row = not _holds(lambda: self._batches_agree(sample, own))
+        if LOGITS not in own or _holds(lambda: self._lens_agrees(sample, own)):
             return
         why = f"its logits do not follow from the output of the last block in {self.parts.blocks}"
         if not self._has_users_code:
@@ -188,7 +188,7 @@ class CheckedModel:
     def _refusing(self) -> Iterator[None]:
         try:
             yield
-        except _OUT_OF_MEMORY:
+        except OUT_OF_MEMORY:
             raise
         except Exception as error:
             why = error if isinstance(error, InputError) else f"its forward pass fails in float32 ({one_line(error)})"
@@ -196,11 +196,11 @@ class CheckedModel:
             raise InputError(f"This {self.parts.model_type} model cannot be measured: {why}.{hint}") from error
 
 
-def holds(test: Callable[[], bool]) -> bool:
+def _holds(test: Callable[[], bool]) -> bool:
     """It runs the model's code on shapes that the code may not expect."""
     try:
         return test()
-    except _OUT_OF_MEMORY:
+    except OUT_OF_MEMORY:
         raise
     except Exception:
         return False

@@ -253,7 +253,7 @@ def _mlp_output(block: Any, sublayers: list[str]) -> str:
     """The same. Experts have no one last matrix, so there it is the sublayer itself."""
     if sublayers == ["fc1"]:
         return "fc2"
-    if len(sublayers) != 1:
+    if len(sublayers) != 1 or any("expert" in name for name, _ in block.named_children()):
         return ""
     [path] = sublayers
     children = [name for name, _ in uncompiled(block.get_submodule(path)).named_children()]

@@ -42,6 +42,7 @@ class Asked(NamedTuple):
 
     ids: list[int]
     target: int
+    spaces: int  # its last tokens that stand between the prompt and the answer
 
 
 class Example(NamedTuple):
@@ -97,7 +98,7 @@ def encode_asked(tokenizer: Any, problems: Sequence[Problem]) -> Iterator[Asked]
     encoder = _Encoder(tokenizer)
     for tokens in encoder.tokens(problems):
         read = encoder.spaces(tokens)
-        yield Asked(tokens.prompt + tokens.answer[:read], [*tokens.answer, tokenizer.eos_token_id][read])
+        yield Asked(tokens.prompt + tokens.answer[:read], [*tokens.answer, tokenizer.eos_token_id][read], read)
 
 
 def texts_of(tokenizer: Any, sequences: Sequence[Sequence[int]]) -> list[str]:

@@ -5,6 +5,7 @@ Take "8 plus 7", whose target is 15. For the set {operation, a}, the score is th
 The donors are the whole grid, or a few points of it.
 """
 
+import hashlib
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ import numpy as np
 from focality.errors import InputError
 from focality.models import tree
 from focality.models.comparison import Work
-from focality.models.tokens import encode_asked
+from focality.models.tokens import encode_asked, texts_of
 from focality.probe.effect_settings import MAX_PROMPTS, NEEDS_A_TEMPLATE, EffectSettings
 from focality.tasks.problem import Problem
 from focality.tasks.wordings import Wording
@@ -39,6 +40,7 @@ class Grid(NamedTuple):
     """For the problems of one wording and format."""
 
     wording: Wording
+    name: str  # the same for grids that have the same prompts, donors and candidates, whatever the tokenizer
     members: list[int]  # their indices
     stem: list[int]
     rows: np.ndarray  # in tree order, behind the stem
@@ -99,7 +101,10 @@ class EffectPlan:
         terms = terms._replace(row=np.argsort(order).astype(np.int32)[terms.row])
         by_row = np.argsort(terms.row, kind="stable")
         terms = Terms(*(field[by_row] for field in terms))
-        self.grids.append(Grid(wording, list(targets), stem, rows[order], candidates, terms, means))
+        texts = sorted(texts_of(self._tokenizer, candidates[:, None].tolist()))
+        name = hashlib.sha256(repr((wording.key, texts)).encode()).hexdigest()[:10]
+        name += "" if is_whole else f", {len(donors)} donors"
+        self.grids.append(Grid(wording, name, list(targets), stem, rows[order], candidates, terms, means))
 
     def _own_targets(self, indices: list[int]) -> dict[int, int]:
         found = dict(zip(indices, self._targets([self.problems[index] for index in indices]), strict=True))

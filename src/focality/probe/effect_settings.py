@@ -10,7 +10,7 @@ from focality.tasks.problem import Problem
 from focality.tasks.task import Checked, Names
 
 MAX_PROMPTS = 2_000_000  # that are run for one wording
-NEEDS_A_TEMPLATE = "It is from no template, and its operands and operation can be exchanged only in one."
+NEEDS_A_TEMPLATE = "It is from no template. Exchanging its operands and its operation needs a task of templates."
 
 
 class EffectSettings(Checked):

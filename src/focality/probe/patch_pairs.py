@@ -11,11 +11,11 @@ from focality.errors import InputError
 from focality.models.tokens import FIXED, Asked, Encoded, Unprobeable, encode_asked, encode_probed, texts_of
 from focality.models.tree import common_length
 from focality.probe.effect_settings import NEEDS_A_TEMPLATE
-from focality.probe.patch_tables import LAST_TOKEN, OTHER_WORDS
 from focality.tasks.problem import Problem
 from focality.tasks.wordings import OPERATION, Origin
 from focality.tasks.words import shorten
 
+LAST_TOKEN, OTHER_WORDS = "last token", "other words"
 VALUES = 4096  # of an operand, that are searched for valid problems
 TRIES = 32  # of those problems
 NO_DONOR = "No valid problem differs in just this factor, and has as many tokens and another target."
@@ -70,12 +70,12 @@ def find_pairs(tokenizer: Any, problems: Sequence[Problem]) -> list[Pair | NoPai
 
 
 def _pairs_of(tokenizer: Any, problem: Problem, origin: Origin, encoded: Encoded) -> Iterator[Pair | NoPair]:
-    assert encoded.target is not None
-    own, words = Asked(encoded.ids, encoded.target), _words(tokenizer, problem, origin, encoded)
+    [own], words = encode_asked(tokenizer, [problem]), _words(tokenizer, problem, origin, encoded)
     for column, factor in origin.wording.factors.items():
         donors = _neighbours(problem, origin, column)
         for donor, other in zip(donors, encode_asked(tokenizer, donors), strict=True):
-            if len(other.ids) == len(own.ids) and other.target != own.target and other.ids != own.ids:
+            lines_up = (len(other.ids), other.spaces) == (len(own.ids), own.spaces)
+            if lines_up and other.target != own.target and other.ids != own.ids:
                 yield Pair(problem, factor, donor.text, own, other, words)
                 break
         else:

@@ -1,21 +1,19 @@
 """Activation patching: how far one activation of a donor moves the model toward the donor's answer."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
-import pandas as pd
 from torch import Tensor
 
 from focality.errors import InputError
 from focality.journal import Arrays, Journal
 from focality.models import tree
-from focality.models.check import CheckedModel, holds
+from focality.models.check import OUT_OF_MEMORY, CheckedModel
 from focality.models.comparison import Work, distance
 from focality.models.forward_pass import ForwardPass, Patch, Places
 from focality.models.kernels import full_precision
 from focality.probe.patch_pairs import NoPair, Pair
-from focality.probe.patch_tables import LEAST_GAP, PAIR_COLUMNS, Patching
+from focality.probe.patch_tables import Patching, is_weak, patch_tables
 from focality.team import Team
 from focality.terminal import progress
 
@@ -52,7 +50,7 @@ def patch(
             for i, gap in enumerate(arrays["gaps"]):
                 found[part.start + i] = {"gap": gap, "shares": arrays["shares"][i]}
             advance(nodes[part].sum())
-    return _tables(planned, [found[i] for i in range(len(pairs))], taps)
+    return patch_tables(planned, [found[i] for i in range(len(pairs))], taps)
 
 
 class _Piece:
@@ -66,6 +64,7 @@ class _Piece:
         )
         is_token = self._rows != tree.PAD
         self._place = np.where(is_token, np.cumsum(is_token).reshape(is_token.shape) - 1, 0)  # among the features
+        self._starts_late = True
         self._features: dict[tuple[str, int], Tensor] = {}
 
         def take(tap: str, layer: int, features: Tensor) -> None:
@@ -82,12 +81,12 @@ class _Piece:
         if not np.isfinite(gaps).all():
             raise InputError("The model's activations are not finite on a prompt that is to be patched.")
         shares = np.zeros((count, len(self._taps), layers, self._rows.shape[1]))
-        variants = self._variants(np.flatnonzero(np.abs(gaps) >= LEAST_GAP))
+        variants = self._variants(np.flatnonzero(~is_weak(gaps)))
         lengths = tree.lengths(self._rows)
         nodes = lengths[variants[:, 0]] - variants[:, 2]
         for part in tree.divide_rows(nodes, 2 * self._forward.pack_size):
             pair, tap, position = variants[part].T
-            for layer in range(layers):
+            for layer in reversed(range(layers)):
                 moved = self._differences(self._patched(variants[part], layer), pair) - own[pair]
                 shares[pair, tap, layer, lengths[pair] - 1 - position] = moved / gaps[pair]
         return {"gaps": gaps, "shares": shares}
@@ -106,7 +105,8 @@ class _Piece:
         """The last block's output for each variant.
 
         The layers below the patch need not run, unless they hand on more than their output, such as their keys. An
-        unpatched row shows whether they do.
+        unpatched row shows whether they do. The top layer comes first, so that no block can have kept anything of
+        these rows from an earlier pass.
         """
         pair, tap, position = np.vstack([variants, [variants[0, 0], _UNPATCHED, 0]]).T
         values = {}
@@ -114,48 +114,25 @@ class _Piece:
             [own] = (tap == index).nonzero()
             of_donor = self._place[len(self._pairs) + pair[own], position[own]]
             values[name] = Places(own, position[own]), self._features[name, layer][self._forward.tensor(of_donor)]
-        run, found = partial(self._forward.patched, self._rows[pair], self._stem), list[Tensor]()
+        rows = self._rows[pair]
+        if layer and self._starts_late:
+            late = Patch(layer, values, self._features["residual", layer - 1], self._place[pair])
+            outputs = self._tried(rows, late)
+            if outputs is not None and distance(outputs[-1], self._outputs[pair[-1]]) <= LATE_START_TOLERANCE:
+                return outputs[:-1]
+            self._starts_late = False
+        return self._forward.patched(rows, self._stem, Patch(layer, values))[:-1]
 
-        def starts_late() -> bool:
-            found.append(run(Patch(layer, values, self._features["residual", layer - 1], self._place[pair])))
-            return distance(found[0][-1], self._outputs[pair[-1]]) <= LATE_START_TOLERANCE
-
-        return (found[0] if layer and holds(starts_late) else run(Patch(layer, values)))[:-1]
+    def _tried(self, rows: np.ndarray, patch: Patch) -> Tensor | None:
+        try:
+            return self._forward.patched(rows, self._stem, patch)
+        except OUT_OF_MEMORY:
+            raise
+        except Exception:  # a block may fail in any way without what the earlier ones leave for it
+            return None
 
     def _differences(self, hidden: Tensor, pair: np.ndarray) -> np.ndarray:
         """The logit of the donor's target, less that of the problem's own."""
         logits = self._forward.some_logits(hidden, self._forward.tensor(self._tokens)).double().cpu().numpy()
         own, other = logits[np.arange(len(pair)), self._target_columns.reshape(2, -1)[:, pair]]
         return other - own
-
-
-def _tables(planned: Sequence[Pair | NoPair], found: Sequence[Arrays], taps: Sequence[str]) -> Patching:
-    rows, patches, results = list[tuple](), [], iter(found)
-    for pair in planned:
-        names = pair.problem.task, pair.problem.template, pair.problem.text, pair.factor
-        if isinstance(pair, NoPair):
-            rows.append((*names, None, np.nan, pair.reason))
-            continue
-        result = next(results)
-        is_weak = abs(result["gap"]) < LEAST_GAP
-        reason = f"The model hardly tells it from its donor: by less than {LEAST_GAP:g} in the logits."
-        rows.append((*names, pair.donor, float(result["gap"]), reason if is_weak else None))
-        if not is_weak:
-            patches.append(_by_word(pair, result["shares"], taps).assign(pair=len(rows) - 1))
-    pairs = pd.DataFrame(rows, columns=[*PAIR_COLUMNS, "donor", "gap", "left_out"])
-    pairs = pairs.astype(dict.fromkeys([*PAIR_COLUMNS, "donor", "left_out"], "category"))
-    columns = ["site", "layer", "word", "text", "place", "value"]
-    table = pd.concat(patches, ignore_index=True) if patches else pd.DataFrame(columns=[*columns, "pair"])
-    table = table.astype({"site": "category", "text": "category", "place": "category", "value": float, "pair": int})
-    return Patching(pairs, table.join(pairs[PAIR_COLUMNS], "pair")[[*PAIR_COLUMNS, *columns]])
-
-
-def _by_word(pair: Pair, shares: np.ndarray, taps: Sequence[str]) -> pd.DataFrame:
-    """From [taps, layers, tokens from the end]. A word has the sum of its tokens."""
-    last, first = len(pair.own.ids) - 1, pair.positions.start
-    sums = [shares[..., [last - token for token in word.tokens if token >= first]].sum(-1) for word in pair.words]
-    values = np.stack(sums, -1)
-    tap, layer, word = np.indices(values.shape).reshape(3, -1)
-    texts, places = (np.array([getattr(each, name) for each in pair.words]) for name in ("text", "place"))
-    columns = {"site": np.array(taps)[tap], "layer": layer + 1, "word": word + 1}
-    return pd.DataFrame(columns | {"text": texts[word], "place": places[word], "value": values.ravel()})

@@ -24,7 +24,8 @@ from focality.probe.effect_plan import EffectPlan
 from focality.probe.effect_settings import NEEDS_A_TEMPLATE, EffectSettings
 from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.probe.patch_pairs import find_pairs
-from focality.probe.patch_tables import Patching, taps_of
+from focality.probe.patch_sites import taps_of
+from focality.probe.patch_tables import Patching
 from focality.probe.patching import patch
 from focality.probe.plan import Plan
 from focality.probe.planner import Planner, mask_id, shared_passes

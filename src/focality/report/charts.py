@@ -196,9 +196,10 @@ def bars(
         axes = grid.axes(index, panel.title, x.capitalize(), panel.y_label, ticks, {"range": panel.y_range})
         # Bars stand side by side only where several series share a place.
         places = panel.data.groupby(x, sort=False)
-        width = 0.8 / places[series].transform("size")
+        sharing = places[series].transform("size")
+        width = 0.8 / sharing.max()
         data = panel.data.assign(
-            width=width, at=names.get_indexer(panel.data[x]) - 0.4 + width * (places.cumcount() + 0.5)
+            width=width, at=names.get_indexer(panel.data[x]) + width * (places.cumcount() - (sharing - 1) / 2)
         )
         for key, rows in data.groupby(series, sort=False):
             bar: dict[str, Any] = {

@@ -11,11 +11,12 @@ from focality.report.figure import COLOURS, Figure
 from focality.stats.curves import Curves, stacked
 
 _PARTS = (
-    "The probability of the right answer, read through the lens, is the sum of four parts: what any prompt of the "
+    "Each layer is read through the model's own head, which chooses among the first tokens of possible answers: for "
+    "many models, the first digits. The right one's probability is the sum of four parts: what any prompt of the "
     "wording gets (prior), and what the operands add, the operation, and the two together. The joint effect is the "
     "share of the last part that needs the operation and every operand at once."
 )
-_ONSET = "It is the first layer that has half of the highest layer's joint effect, if that is clearly above 0.01."
+_ONSET = "It is the first layer that has half of the peak joint effect, if that peak is clearly above 0.01."
 
 
 def effects_by_layer(table: pd.DataFrame, by: str = "task") -> Figure:
@@ -36,7 +37,8 @@ def effects_heat(curves: Curves, task: str) -> Figure:
     return Figure(
         f"effects-heat-{task}",
         f"Task {task}: answer effects at every layer in every epoch",
-        "Red adds to the probability of the right answer, and blue takes from it. Point at a cell for its interval.",
+        "Red adds to the probability of the answer's first token, and blue takes from it. "
+        "Point at a cell for its interval.",
         heat_maps(panels, "epoch", "layer", 3, ratios=False, stages=stage_starts(curves)),
         table,
     )

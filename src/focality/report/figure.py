@@ -57,7 +57,10 @@ def text(value: object) -> str:
 
 
 def numbers(values: Any) -> list[Any]:
-    array = np.round(np.asarray(values, float), 3)
+    """With three decimals, or more if all are small."""
+    array = np.asarray(values, float)
+    largest = np.abs(array).max(initial=0, where=np.isfinite(array)) or 1
+    array = array.round(int(np.clip(2 - np.floor(np.log10(largest)), 3, 9)))
     return np.where(np.isfinite(array), array, None).tolist()  # type: ignore[call-overload]
 
 

@@ -53,10 +53,10 @@ def mistakes(curves: Curves) -> Figure | None:
         if curves.answers[task]["operation"].nunique() > FEW_OPERATIONS:
             of_task = of_task.assign(operation="all", share=of_task["count"] / len(curves.answers[task]))
         for epoch, rows in of_task.groupby("epoch"):
-            shares = rows.groupby(["operation", "mistake"], sort=False)["share"].sum().rename("value").reset_index()
+            shares = rows.groupby(["operation", "mistake"])["share"].sum().rename("value").reset_index()
             title = f"Task {task}" + f", epoch {epoch:.4g}" * curves.is_run
             panels.append(Panel(title, shares, "Share of its prompts", y_range=(0, 1.05)))
-    caption = "A wrong answer counts as the first kind that fits it. The CSV has the most common answers and examples."
+    caption = "Each wrong answer counts as one kind. The CSV has the most common answers and examples."
     spec = bars(panels, "operation", "mistake", 3) if panels else None
     return Figure("mistakes", "What the model answers instead", caption, spec, table) if spec else None
 
@@ -72,13 +72,20 @@ def change_figures(table: pd.DataFrame) -> list[Figure]:
     for task, rows in by_task(table):
         rows = rows.assign(epochs=[f"{start:.4g} to {end:.4g}" for start, end in rows[["start", "end"]].to_numpy()])
         change, levels = rows[rows["when"] == CHANGE], rows[(rows["when"] != CHANGE) & (rows["subset"] != ALL)]
-        title, caption = f"Task {task}: the change of every layer", f"It is paired by prompt. {_FATE} {INTERVALS}"
+        fate = f"{_FATE} {_sizes(change)}"
+        title, caption = f"Task {task}: the change of every layer", f"It is paired by prompt. {fate} {INTERVALS}"
         figures.append(Figure(f"changes-{task}", title, caption, _by_layer(change, None), change))
         if len(levels):
             title = f"Task {task}: forgotten against retained prompts"
-            caption = f"Solid curves are at the first epoch, and dashed ones at the second. {_FATE} {INTERVALS}"
+            caption = f"Solid curves are at the first epoch, and dashed ones at the second. {fate} {INTERVALS}"
             figures.append(Figure(f"forgotten-{task}", title, caption, _by_layer(levels, "when"), levels))
     return figures
+
+
+def _sizes(change: pd.DataFrame) -> str:
+    sizes = change[change["subset"] == FORGOTTEN].groupby(["epochs", "measure"], sort=False)["prompts"].max()
+    counts = [f"{count} with {measure} over epochs {epochs}" for (epochs, measure), count in sizes.items()]
+    return f"Forgotten prompts: {'; '.join(counts) or 'none'}."
 
 
 def _by_layer(table: pd.DataFrame, dash: str | None) -> dict:
@@ -87,5 +94,7 @@ def _by_layer(table: pd.DataFrame, dash: str | None) -> dict:
     for (measure, group), rows in table.groupby(["measure", "group"], sort=False):
         kind, label = ("Answer effect", "Probability") if measure == EFFECTS else ("Focality", symbol(group))
         title = f"{kind}: {group}" + f", epochs {spans[0]}" * (len(spans) == 1)
-        panels.append(Panel(title, rows, label, int(bool(dash) and measure != EFFECTS)))
+        panels.append(
+            Panel(title, rows, label if dash else f"Change of {label}", int(bool(dash) and measure != EFFECTS))
+        )
     return lines(panels, "layer", "subset", 3, colours=_FATES, dash=dash, slider="epochs")

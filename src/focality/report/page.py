@@ -18,7 +18,7 @@ from focality.report.comparison_figures import comparison_figures, difference_fi
 from focality.report.csv_text import csv_bytes
 from focality.report.figure import Figure
 from focality.report.forgetting_figures import change_figures, mistakes
-from focality.report.patch_figures import PatchStudy, patch_figures
+from focality.report.patch_figures import ARRIVAL, PatchStudy, patch_figures
 from focality.report.prompt_figures import PromptStudy, prompt_figures
 from focality.report.run_figures import control_figures, run_figures, seeds
 from focality.runs.readings import Reading
@@ -27,7 +27,7 @@ from focality.stats.comparison import Comparison
 from focality.stats.curves import Curves
 from focality.stats.differences import differences
 from focality.stats.findings import findings
-from focality.stats.seeds import seed_groups
+from focality.stats.seeds import seed_groups, together_and_alone
 
 _NUMPY = orjson.OPT_SERIALIZE_NUMPY
 
@@ -61,9 +61,8 @@ class Report(Comparison):
     @cached_property
     def changes(self) -> dict[str, pd.DataFrame]:
         """For each set of seeds and each run, by its name."""
-        runs = [target for target in self.targets if target.is_run]
         found = {}
-        for name, group in (seed_groups(runs) | {run.name: [run] for run in runs}).items():
+        for name, group in together_and_alone(self.targets).items():
             in_all = [span for span in stage_spans(group[0]) if all(span in stage_spans(run) for run in group)]
             found[name] = changes(group, self.between or in_all)
         return found
@@ -87,7 +86,9 @@ class Report(Comparison):
         for model in (target for target in self.targets if target not in runs):
             if figure := mistakes(model):
                 sections.append(Section(f"Mistakes of {model.name}", [figure]))
-        sections += [Section(f"Patching {each.target}", patch_figures(each), each.notes) for each in self.patchings]
+        for each in self.patchings:
+            notes = each.notes + [f"{ARRIVAL}:"] * (each.arrival is not None)
+            sections.append(Section(f"Patching {each.target}", patch_figures(each), notes, each.arrival))
         for model in (target for target in self.targets if target not in runs and target.probed):
             sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
         if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():

@@ -1,21 +1,25 @@
 """The maps of patching."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import pandas as pd
 
 from focality.models.tap_names import head_of
-from focality.probe.patch_tables import LAST_TOKEN, OTHER_WORDS, Patching
+from focality.probe.patch_pairs import LAST_TOKEN, OTHER_WORDS
+from focality.probe.patch_tables import Patching
 from focality.report.captions import by_task
 from focality.report.charts import Panel, heat_maps
 from focality.report.figure import Figure, text
 from focality.stats import patch_maps
 
+ARRIVAL = "The first layer whose output at the last token carries half of each factor, and that layer's share"
+_CHANGE = "This is the change of each share, paired, on the pairs that both keep. Red is more, and blue is less."
 _SHARE = (
     "Dark red is 1: the donor's activation there moves the model all the way to the donor's answer. White is no "
-    "effect. Each panel's donors differ in the factor that it names. Point at a cell for its interval."
+    "effect, and blue moves it away. Each panel's donors differ in the factor that it names. "
+    "Point at a cell for its interval."
 )
 
 
@@ -23,6 +27,15 @@ _SHARE = (
 class PatchStudy:
     target: str
     found: Patching
+    is_change: bool = False
+
+    def minus(self, earlier: "PatchStudy") -> "PatchStudy":
+        return PatchStudy(f"{self.target} − {earlier.target}", self.found.minus(earlier.found), is_change=True)
+
+    @cached_property
+    def arrival(self) -> pd.DataFrame | None:
+        table = patch_maps.arrival(self.by_place)
+        return None if self.is_change or table.empty else table
 
     @cached_property
     def by_place(self) -> pd.DataFrame:
@@ -36,7 +49,7 @@ class PatchStudy:
     def notes(self) -> list[str]:
         reasons = self.found.pairs["left_out"]
         used = f"{reasons.isna().sum()} of {len(reasons)} pairs of a prompt and a donor are patched."
-        return [used, *(f"Left out: {count}. {reason}" for reason, count in reasons.value_counts().items())]
+        return [used, *(f"{count} left out: {reason}" for reason, count in reasons.value_counts().items())]
 
 
 def patch_figures(study: PatchStudy) -> list[Figure]:
@@ -48,7 +61,7 @@ def patch_figures(study: PatchStudy) -> list[Figure]:
             figures += [_places(task, rows[~is_head]), _words(task, words)]
         if is_head.any():
             figures.append(_heads(task, rows[is_head & (rows["place"] == LAST_TOKEN)]))
-    return figures
+    return [replace(figure, caption=_CHANGE) for figure in figures] if study.is_change else figures
 
 
 def _places(task: str, table: pd.DataFrame) -> Figure:
@@ -82,6 +95,12 @@ def _maps(table: pd.DataFrame, labels: dict[int, Any], across: str) -> dict[str,
         for factor, of_factor in table.groupby("factor", sort=False)
         for site in sites
     ]
-    names = [text(str(label).replace("\n", "↵")[-24:] or "␣") for label in labels.values()]
-    ticks = {"tickmode": "array", "tickvals": list(labels), "ticktext": names}
+    names = [text(str(label).replace("\n", "↵")[-12:] or "␣") for label in labels.values()]
+    ticks = {
+        "tickmode": "array",
+        "tickvals": list(labels),
+        "ticktext": names,
+        "tickangle": -35,
+        "tickfont": {"size": 10},
+    }
     return heat_maps(panels, across, "layer", 3, ratios=False, x_axis=ticks, reach=1)

@@ -57,8 +57,9 @@ def _timeline(
     return Figure(
         "timeline",
         "Accuracy beside answer effects and focality",
-        "Read across a row to see what moves when accuracy does. The joint effect is the probability of the right "
-        "answer that needs the operation and all operands together. Focality of 1 means no preference. "
+        "Read across a row to see what moves when accuracy does. The joint effect is the probability of the answer's "
+        "first token that needs the operation and all operands together. Focality of 1 means no preference. "
+        "A task has no panel for what was not measured. "
         f"Dotted verticals start a stage, and the slider picks the early, middle or late layers. {shading}",
         lines(
             [panel for row in rows for panel in row],

@@ -19,7 +19,6 @@ from focality.tasks.problem import Format, Problem
 from focality.tasks.sampling import DataSettings, Selection, select
 from focality.tasks.shots import FormatSettings
 from focality.tasks.task import Checked
-from focality.tasks.wordings import operations_of
 
 FORMAT = 2
 _LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
@@ -99,12 +98,6 @@ class About(Checked):
     @property
     def data(self) -> DataSettings:
         return DataSettings.model_validate(self.settings.get("data", {}))
-
-    @property
-    def operations(self) -> dict[tuple[str, str], str]:
-        """By task and template."""
-        tasks = [selection.task for selection in self.selections]
-        return {(task.name, name): operation for task in tasks for name, operation in operations_of(task).items()}
 
     def formats(self) -> Mapping[str, Format]:
         """Of each of the run's tasks."""

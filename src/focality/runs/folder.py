@@ -18,7 +18,7 @@ from focality.models.route import Route
 from focality.runs.about import About, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
-from focality.runs.migration import with_operations
+from focality.runs.migration import with_mistakes
 from focality.runs.tables import Tables
 
 
@@ -90,7 +90,7 @@ class RunFolder:
             return None
         if not (tables.accuracy["step"] == step).all():
             return None
-        return replace(tables, accuracy=with_operations(tables.accuracy, about.operations))
+        return replace(tables, accuracy=with_mistakes(tables.accuracy, lambda: about.problems()[0]))
 
     def history(self) -> History:
         """Every measurement that was due, as far as the run has come."""

@@ -1,19 +1,20 @@
 """Reading what was written in format 1. Nothing on disk is changed by it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pandas as pd
 
 from focality.probe.effect_settings import EffectSettings
-from focality.runs.frames import categorical
+from focality.runs.frames import answer_texts, categorical
 from focality.tasks.markup import MARKUP
-from focality.tasks.problem import REPLY
+from focality.tasks.mistakes import mistake
+from focality.tasks.problem import REPLY, Problem
 from focality.tasks.task_files import load_task
 from focality.tasks.words import plain
 
 _NEW_COLUMNS = {
-    "accuracy": ("sequence", "not_probed", "no_effects", "operation", "mistake"),
+    "accuracy": ("sequence", "not_probed", "no_effects", "grid", "operation", "mistake"),
     "focality": ("sequence", "explained"),
     "controls": ("sequence", "explained", "contrast"),
 }
@@ -51,12 +52,19 @@ def is_from_format_1(accuracy: pd.DataFrame) -> bool:
     return "sequence" not in accuracy
 
 
-def with_operations(accuracy: pd.DataFrame, operations: Mapping[tuple[str, str], str]) -> pd.DataFrame:
-    """`operations` are by task and template."""
+def with_mistakes(accuracy: pd.DataFrame, answered: Callable[[], Sequence[Problem]]) -> pd.DataFrame:
+    """Operations and mistakes follow from the problems that the run answered."""
     if accuracy["sequence"].notna().any():
         return accuracy
-    keys = zip(accuracy["task"], accuracy["template"], strict=True)
-    return accuracy.assign(operation=categorical([operations.get(key) for key in keys]))
+    known = {(problem.task, problem.text): problem for problem in answered()}
+    problems = [known.get(key) for key in zip(accuracy["task"], accuracy["prompt"], strict=True)]
+    predictions = answer_texts(accuracy["prediction"]).to_numpy(object, na_value=None)
+    return accuracy.assign(
+        operation=categorical([each.origin.operation if each and each.origin else None for each in problems]),
+        mistake=categorical(
+            [mistake(each, given) if each else None for each, given in zip(problems, predictions, strict=True)]
+        ),
+    )
 
 
 def with_new_columns(name: str, table: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,6 @@
 """Counting a curriculum's stages, epochs and steps."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from focality.errors import InputError
@@ -12,6 +12,14 @@ class Moment(NamedTuple):
     stage: str = ""
     epoch: float = 0  # a whole number, except inside an epoch
     step: int = 0
+
+
+def moment_of(epoch: float, moments: Iterable[Moment], name: str) -> Moment:
+    """The epoch may be rounded as it is shown. `name` is the run's."""
+    nearest = min(moments, key=lambda moment: abs(moment.epoch - epoch))
+    if nearest.epoch != epoch and float(f"{nearest.epoch:.4g}") != epoch:
+        raise InputError(f"{name} has no measurement of epoch {epoch:g}. The nearest is {nearest.epoch:.4g}.")
+    return nearest
 
 
 class StageSize(NamedTuple):

@@ -53,11 +53,12 @@ class Tables:
 
     @classmethod
     def read(cls, folder: Path, run: str | None = None) -> Self:
-        found = {name: read_table(folder / f"{name}.parquet", run) for name in NAMES[:-1]}
-        if not is_from_format_1(found["accuracy"]):
-            return cls(**found, effects=read_table(folder / "effects.parquet", run))
-        no_effects = found["accuracy"].iloc[:0][list(Moment._fields)].join(effects_table())
-        return cls(**{name: with_new_columns(name, table) for name, table in found.items()}, effects=no_effects)
+        found = {name: read_table(folder / f"{name}.parquet", run) for name in NAMES if name != "effects"}
+        if is_from_format_1(found["accuracy"]):
+            effects = found["accuracy"].iloc[:0][list(Moment._fields)].join(effects_table())
+        else:
+            effects = read_table(folder / "effects.parquet", run)
+        return cls(**{name: with_new_columns(name, table) for name, table in found.items()}, effects=effects)
 
     def write(self, folder: Path, run: str | None) -> None:
         with whole(folder) as scratch:
@@ -135,13 +136,10 @@ def accuracy_table(
     problems: Sequence[Problem],
     continuations: Sequence[Continuation],
     trained_facts: Collection[str] = (),
-    not_probed: Mapping[tuple[str, str], str] | None = None,
-    no_effects: Mapping[tuple[str, str], str] | None = None,
+    notes: Mapping[str, Mapping[tuple[str, str], str]] | None = None,
 ) -> pd.DataFrame:
-    """`not_probed` has the reason for each task and prompt that was to be probed and could not be.
-
-    `no_effects` has the same for answer effects.
-    """
+    """`notes` has the columns `not_probed`, `no_effects` and `grid`, each by task and prompt."""
+    noted = {name: (notes or {}).get(name, {}) for name in ("not_probed", "no_effects", "grid")}
     answers = [problem.grader.answer for problem in problems]
     predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
     correct = [p.grader.is_correct(c.written) for p, c in zip(problems, continuations, strict=True)]
@@ -158,8 +156,7 @@ def accuracy_table(
             "fact": categorical([problem.fact for problem in problems]),
             "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
             "sequence": categorical([continuation.read for continuation in continuations]),
-            "not_probed": categorical([(not_probed or {}).get((problem.task, problem.text)) for problem in problems]),
-            "no_effects": categorical([(no_effects or {}).get((problem.task, problem.text)) for problem in problems]),
+            **{name: categorical([found.get((p.task, p.text)) for p in problems]) for name, found in noted.items()},
             "operation": categorical([problem.origin and problem.origin.operation for problem in problems]),
             "mistake": categorical(list(map(mistake, problems, predictions))),
         }

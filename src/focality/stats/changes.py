@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from focality.errors import InputError
 from focality.stats.contrasts import contrast
 from focality.stats.curves import ALL, Curves
 from focality.stats.prompt_values import EFFECTS, FOCALITY, PromptValues, effect_values, focality_values
@@ -36,14 +35,24 @@ def changes(seeds: Sequence[Curves], spans: Sequence[Span]) -> pd.DataFrame:
     """For a run, or runs that differ only in seed. `when` is before, after or change, which is paired by prompt."""
     tables: list[pd.DataFrame] = []
     for span in spans:
-        if span[0] == span[1]:
-            raise InputError(f"A change needs two different epochs, not {span[0]:g} twice.")
         before, after = ([_values(run, epoch) for run in seeds] for epoch in span)
         for key in (key for key in before[0] if all(key in found for found in (*before, *after))):
             first, last = ([found[key] for found in side] for side in (before, after))
             labels = {"task": first[0].task, "start": span[0], "end": span[1], "measure": key[0]}
             tables += _of_task(first, last, [fates(run, first[0].task, span) for run in seeds], labels)
     return joined(tables)
+
+
+def largest_changes(table: pd.DataFrame) -> pd.DataFrame:
+    """From `changes`: for each task, span and subset, the row of the layer whose joint effect changed most."""
+    if table.empty:
+        return table
+    keys = ["task", "start", "end", "subset"]
+    joint = table[(table["measure"] == EFFECTS) & (table["group"] == "joint") & (table["when"] == CHANGE)].dropna(
+        subset="value"
+    )
+    rows = joint.loc[joint["value"].abs().groupby([joint[key] for key in keys], sort=False).idxmax()]
+    return rows[[*keys, "prompts", "layer", "value", "low", "high"]].rename(columns={"value": "change"})
 
 
 def _values(curves: Curves, epoch: float) -> dict[tuple[str, str], PromptValues]:
@@ -67,12 +76,13 @@ def _of_task(
     )
     fate = np.stack([each.reindex(prompts.index).to_numpy() for each in of_seeds])  # [seeds, prompts]
     subsets = {ALL: np.ones(fate.shape, bool)}
-    if (fate == FORGOTTEN).any(1).all():
+    if (fate == FORGOTTEN).any():
         subsets |= {name: fate == name for name in (FORGOTTEN, RETAINED)}
     axes = {"layer": range(1, before.shape[2] + 1), "group": first[0].groups}
     for subset, chosen in subsets.items():
-        for when, values in (BEFORE, before), (AFTER, after), (CHANGE, after - before):
-            own = np.where(chosen[..., None, None], values, np.nan)
+        has_any = chosen.any(1)  # a seed may have forgotten nothing
+        for when, values in ((BEFORE, before), (AFTER, after), (CHANGE, after - before)) if has_any.any() else ():
+            own = np.where(chosen[..., None, None], values, np.nan)[has_any]
             found = contrast(own, None, prompts["template"].to_numpy()).overall
             is_signed = when == CHANGE or labels["measure"] == EFFECTS
-            yield tidy(found, labels | {"subset": subset, "when": when}, signed=is_signed, **axes)
+            yield tidy(found, labels | {"subset": subset, "when": when, "seeds": len(own)}, signed=is_signed, **axes)

@@ -2,91 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import pandas as pd
 
-from focality.games.answer_effects import EFFECT_GROUPS
-from focality.games.roles import ORDER_SUMMARIES
-from focality.runs.about import About, StageSpan
-from focality.stats.changes import FORGOTTEN, fates
-from focality.stats.curves import Curves, by_template
-from focality.stats.snapshot import Snapshot
-
-
-class Unmeasured(Exception):
-    """The targets do not allow a statistic. The message says what is missing."""
+from focality.runs.about import StageSpan
+from focality.stats.changes import FORGOTTEN, RETAINED, fates
+from focality.stats.curves import Curves
+from focality.stats.quantities import ACCURACY, Quantity, Unmeasured
 
 
 class NotTrained(Unmeasured):
     """The claim is about a curriculum that the run does not have."""
 
 
-@dataclass(frozen=True)
-class Quantity:
-    """What is read from a target: accuracy if there is no `group`, or else that group's mean over some layers."""
-
-    group: str | None = None
-    bands: Sequence[str] = ("middle", "late")
-    matched: bool = False  # for order
-    is_effect: bool = False  # an answer effect, and not focality
-
-    @property
-    def is_accuracy(self) -> bool:
-        return self.group is None
-
-    @property
-    def is_focality(self) -> bool:
-        return not (self.is_accuracy or self.is_effect)
-
-    @property
-    def can_be_matched(self) -> bool:
-        return self.is_focality and self.group not in ORDER_SUMMARIES
-
-    def matched_for_order(self) -> "Quantity":
-        return replace(self, matched=True)
-
-    def as_effect(self) -> "Quantity":
-        """A type has the group of its name, high orders the set of all factors, and accuracy the whole probability."""
-        if self.group is None:
-            return Quantity("total", ["late"], is_effect=True)
-        return replace(self, group="joint" if self.group == "high_order" else self.group, is_effect=True)
-
-    def __str__(self) -> str:
-        layers = f"in {' and '.join(self.bands)} layers"
-        if self.is_effect:
-            return f"the {self.group} answer effect {layers}"
-        if self.group is None:
-            return "accuracy"
-        return f"high-order κ {layers}" if self.group == "high_order" else f"{self.group} R {layers}"
-
-    def __call__(self, curves: Curves, task: str, epoch: float) -> pd.Series:
-        """Its value for each prompt, indexed by template and prompt."""
-        if self.group is None:
-            if task not in curves.answers:
-                raise Unmeasured(f"no prompts of task {task} were answered")
-            answers = _snapshot(curves, epoch).answers[task]
-            return by_template(answers["correct"], answers)
-        if self.is_effect:
-            if task not in curves.effects:
-                raise Unmeasured(f"task {task} has no answer effects")
-            effects = _snapshot(curves, epoch).effects[task]
-            return by_template(effects.bands.mean_of(self.bands)[:, EFFECT_GROUPS.index(self.group)], effects.prompts)
-        if task not in curves.probed:
-            raise Unmeasured(f"no prompts of task {task} were probed")
-        probed = _snapshot(curves, epoch).probed[task]
-        if self.group not in probed.summaries:
-            raise Unmeasured(f"the prompts of task {task} have roles of their own, and no type {self.group}")
-        sums = probed.matched_bands if self.matched else probed.bands
-        return by_template(sums.mean_of(self.bands)[:, probed.summaries.index(self.group)], probed.prompts)
-
-
-def are_comparable(quantity: Quantity, first: About, second: About) -> bool:
-    if quantity.is_effect:
-        return first.effects.resampling == second.effects.resampling
-    return quantity.is_accuracy or first.method == second.method
-
-
-ACCURACY, OPERAND_OPERATOR, HIGH_ORDER = Quantity(), Quantity("operand_operator"), Quantity("high_order")
+OPERAND_OPERATOR, HIGH_ORDER = Quantity("operand_operator"), Quantity("high_order")
 Statistic = Callable[[Quantity, Curves], pd.Series]
 
 
@@ -104,18 +34,12 @@ class Claim:
     quantity: Quantity
     premise: Statistic | None = None
     without_premise: str = ""
+    retained: Statistic | None = None  # for a claim about forgotten prompts, the same on the others
 
     def in_effects(self, text: str) -> "Claim":
         """Its counterpart in answer effects. They have no preference at 0, where focality has none at 1."""
         statistic_text = self.statistic_text.replace(" minus 1", "")
         return replace(self, text=text, statistic_text=statistic_text, quantity=self.quantity.as_effect())
-
-
-def _snapshot(curves: Curves, epoch: float) -> Snapshot:
-    for moment, snapshot in curves.measured.items():
-        if moment.epoch == epoch:
-            return snapshot
-    raise Unmeasured(f"epoch {epoch} has not been measured")
 
 
 def _stage(curves: Curves, *tasks: str) -> StageSpan:
@@ -154,12 +78,12 @@ def _forgetting(quantity: Quantity, curves: Curves) -> pd.Series:
     return -_rise(quantity, curves, "one", "two")
 
 
-def _fall_where_forgotten(quantity: Quantity, curves: Curves) -> pd.Series:
+def _fall_where(fate: str, quantity: Quantity, curves: Curves) -> pd.Series:
     fall, stage = _forgetting(quantity, curves), _stage(curves, "one", "two")
-    fate = fates(curves, "one", (stage.start, stage.end)).reindex(fall.index.get_level_values(1))
-    if not (fate == FORGOTTEN).any():
-        raise Unmeasured(f"{curves.name} forgot none of the prompts that have this measure")
-    return fall[(fate == FORGOTTEN).to_numpy()]
+    chosen = fates(curves, "one", (stage.start, stage.end)).reindex(fall.index.get_level_values(1)) == fate
+    if not chosen.any():
+        raise Unmeasured(f"none of the prompts that have this measure was {fate} in {curves.name}")
+    return fall[chosen.to_numpy()]
 
 
 def _regaining_over_half(quantity: Quantity, curves: Curves) -> pd.Series:
@@ -198,8 +122,9 @@ _LOSS = Claim(
 _FALL = Claim(
     "3b. Operand-operator focality falls with it",
     "fall of {} over stage two, on the prompts that were forgotten",
-    _fall_where_forgotten,
+    partial(_fall_where, FORGOTTEN),
     OPERAND_OPERATOR,
+    retained=partial(_fall_where, RETAINED),
     premise=_forgetting,
     without_premise=_NO_FALL,
 )

@@ -14,6 +14,7 @@ from focality.runs.history import History, gap_notice
 from focality.runs.readings import not_probed_notice
 from focality.runs.tables import NAMES, Tables
 from focality.stats.curves import ALL, Curves, stacked
+from focality.stats.quantities import have_the_same_grids
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,18 @@ class Comparison:
             return set()
         kinds = pd.concat(roles).groupby(level=0).nunique()
         return set(kinds.index[kinds > 1])
+
+    def _unlike_grids(self) -> list[str]:
+        if len(self.targets) < 2:
+            return []
+        first, *others = self.compared
+        return [
+            f"The answer effects of {other.name} and {first.name} on task {task} are of different games, and are not "
+            "subtracted. They differ in how numbers are split into tokens, or in their wordings, ranges or donors."
+            for other in others
+            for task in other.effects
+            if task in first.effects and not have_the_same_grids(first, other, task)
+        ]
 
     @cached_property
     def summary(self) -> pd.DataFrame:
@@ -88,12 +101,8 @@ class Comparison:
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
         for target in targets:
-            caveats += [
-                f"{target.name}: {n:,} prompt(s) have no answer effects. {why}" for why, n in target.no_effects.items()
-            ]
-            caveats += _trained_facts(target)
-        if len({target.about.effects.resampling for target in targets if target.effects}) > 1:
-            caveats.append("Answer effects are not compared, since the targets have different donors or max_grid.")
+            caveats += _about_effects(target) + _trained_facts(target)
+        caveats += self._unlike_grids()
         if unlike := sorted(self._unlike_games):
             caveats.append(
                 f"Focality is not compared on {len(unlike)} prompt(s), such as {unlike[0]!r}, since their words have "
@@ -114,6 +123,20 @@ class Comparison:
                     "Give the task `operator_words`, use --operator-words, or mark one as [[word|operator]]."
                 )
         return caveats
+
+
+def _about_effects(target: Curves) -> list[str]:
+    notes = [f"{count:,} prompt(s) have no answer effects. {why}" for why, count in target.no_effects.items()]
+    for task, effects in target.effects.items():
+        if target.answers[task]["grid"].astype(str).str.endswith("donors").any():
+            donors = target.about.effects.donors
+            notes.append(f"the answer effects of task {task} rest on {donors} donors, whose choice is in no interval.")
+        if effects.without_operation:
+            notes.append(
+                f"{effects.without_operation} of the {len(effects.prompts)} prompts of task {task} have a wording with "
+                "only one operation, so their joint effect is that of the operands alone."
+            )
+    return [f"{target.name}: {note}" for note in notes]
 
 
 def _trained_facts(target: Curves) -> list[str]:

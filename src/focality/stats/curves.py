@@ -8,11 +8,10 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from focality.errors import InputError
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS, divide
 from focality.runs.history import History
-from focality.runs.schedule import Moment
+from focality.runs.schedule import Moment, moment_of
 from focality.stats.contrasts import contrast
 from focality.stats.intervals import Estimate, estimate, wilson
 from focality.stats.snapshot import Probed, Snapshot
@@ -52,11 +51,7 @@ class Curves:
         return Curves(replace(self.history, moments=moments), self._snapshots)
 
     def moment_of(self, epoch: float) -> Moment:
-        """The measured one of this epoch, which may be rounded as it is shown."""
-        nearest = min(self.measured, key=lambda moment: abs(moment.epoch - epoch))
-        if nearest.epoch != epoch and float(f"{nearest.epoch:.4g}") != epoch:
-            raise InputError(f"{self.name} has no measurement of epoch {epoch:g}. The nearest is {nearest.epoch:.4g}.")
-        return nearest
+        return moment_of(epoch, self.measured, self.name)
 
     def thinned(self, most: int) -> "Curves":
         """At so many moments at most: first the ends of stages, then of epochs, then any others, evenly spaced."""

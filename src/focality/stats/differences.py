@@ -6,10 +6,10 @@ import pandas as pd
 
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS
-from focality.stats.claims import ACCURACY, Quantity, are_comparable
 from focality.stats.contrasts import contrast_by_prompt
 from focality.stats.curves import Curves
 from focality.stats.intervals import Estimate
+from focality.stats.quantities import ACCURACY, Quantity
 from focality.stats.seeds import with_seeds_joined
 
 OF_EFFECTS = " effect"  # ends the name of such a measure
@@ -23,7 +23,7 @@ def differences(compared: Sequence[Curves]) -> pd.DataFrame:
         minus, first_seeds = sides[0]
         method = seeds[0].about.method
         for task, quantity in _quantities(seeds[0], [*seeds, *first_seeds]):
-            if not are_comparable(quantity, seeds[0].about, first_seeds[0].about):
+            if not quantity.can_compare(seeds[0], first_seeds[0], task):
                 continue
             ours = [quantity(target, task, target.epochs[-1]) for target in seeds]
             theirs = [quantity(target, task, target.epochs[-1]) for target in first_seeds]

@@ -8,23 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from focality.stats.claims import (
-    ACCURACY,
-    ACROSS_MODELS,
-    CLAIMS,
-    Claim,
-    NotTrained,
-    Quantity,
-    Statistic,
-    Unmeasured,
-    are_comparable,
-    preference,
-)
+from focality.stats.claims import ACROSS_MODELS, CLAIMS, Claim, NotTrained, Statistic, preference
 from focality.stats.comparison import Comparison
 from focality.stats.contrasts import Contrast, contrast_by_prompt
 from focality.stats.curves import Curves
 from focality.stats.intervals import Estimate
-from focality.stats.seeds import seed_groups, with_seeds_joined
+from focality.stats.quantities import ACCURACY, Quantity, Unmeasured
+from focality.stats.seeds import together_and_alone, with_seeds_joined
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 SEEN, OPPOSITE = "seen here", "the opposite is seen here"  # with too few seeds to speak of any other run
@@ -32,15 +22,15 @@ LEAST_SEEDS = 3
 COLUMNS = [
     *("target", "claim", "statistic", "value", "low", "high", "prompts", "verdict", "why"),
     *("matched", "matched_low", "matched_high", "method", "templates_low", "templates_high", "seeds"),
+    *("retained", "retained_low", "retained_high"),
 ]
 
 
 def findings(comparison: Comparison, claims: Sequence[Claim] = CLAIMS) -> pd.DataFrame:
     """Each claim that fits a set of seeds or a run and, unless all targets are runs, the first ones across them."""
     runs = [target for target in comparison.targets if target.is_run]
-    groups = seed_groups(runs) | {run.name: [run] for run in runs}
     rows = []
-    for (name, group), claim in product(groups.items(), claims):
+    for (name, group), claim in product(together_and_alone(runs).items(), claims):
         with suppress(NotTrained):
             rows.append(_finding(name, claim, group))
     if len(runs) < len(comparison.targets) and len(models := with_seeds_joined(comparison.compared)) > 1:
@@ -84,11 +74,10 @@ def _finding(target: str, claim: Claim, seeds: Sequence[Curves], minus: Sequence
         row |= {"templates_low": narrow.low.item(), "templates_high": narrow.high.item()}
         if claim.quantity.can_be_matched:
             matched = _contrast(claim.statistic, claim.quantity.matched_for_order(), seeds, minus).overall
-            row |= {
-                "matched": matched.value.item(),
-                "matched_low": matched.low.item(),
-                "matched_high": matched.high.item(),
-            }
+            row |= _columns("matched", matched)
+        if claim.retained:
+            with suppress(Unmeasured):
+                row |= _columns("retained", _contrast(claim.retained, claim.quantity, seeds, minus).overall)
         if claim.premise:
             premise = _contrast(claim.premise, ACCURACY, seeds, minus).overall
     except NotTrained:
@@ -101,11 +90,16 @@ def _finding(target: str, claim: Claim, seeds: Sequence[Curves], minus: Sequence
     return row | _verdict(found, narrow, matched, count)
 
 
+def _columns(name: str, found: Estimate) -> dict[str, float]:
+    return {name: found.value.item(), f"{name}_low": found.low.item(), f"{name}_high": found.high.item()}
+
+
 def _contrast(statistic: Statistic, quantity: Quantity, seeds: Sequence[Curves], minus: Sequence[Curves]) -> Contrast:
-    if minus and not are_comparable(quantity, seeds[0].about, minus[0].about):
-        raise Unmeasured("the models were probed by different methods")
     ours = [statistic(quantity, target) for target in seeds]
     theirs = [statistic(quantity, target) for target in minus]
+    if minus and not quantity.can_compare(seeds[0], minus[0], "one"):
+        how = "have different grids or tokens" if quantity.is_effect else "were probed by different methods"
+        raise Unmeasured(f"the models {how}")
     found = contrast_by_prompt(ours, theirs, of_accuracy=quantity.is_accuracy)
     if found is None:
         raise Unmeasured("these layers or prompts have no value")

@@ -36,11 +36,12 @@ def estimate(values: np.ndarray, templates: np.ndarray) -> Estimate:
 
 
 def resampled_means(values: np.ndarray, templates: np.ndarray) -> np.ndarray:
-    """[prompts, columns] without NaN to [RESAMPLES, columns]."""
+    """[prompts, columns] without NaN to [RESAMPLES, columns], spread out as an interval's margin is."""
     membership = _membership(templates)
     both = membership @ np.column_stack([values, np.ones(len(values))])
     drawn = _drawn(both)
-    return drawn[:, :-1] / drawn[:, -1:]
+    middle, widening = values.mean(0), _margin_in_errors(np.array(len(both) - 1)) / ndtri(0.975)
+    return middle + widening * (drawn[:, :-1] / drawn[:, -1:] - middle)
 
 
 def _membership(templates: np.ndarray) -> csr_array:
@@ -68,9 +69,12 @@ def _of_columns(values: np.ndarray, membership: csr_array) -> Estimate:
     variance = _variance_of_few if len(counts) <= _FEW_UNITS else _variance_of_many
     error = np.sqrt(np.where(units > 1, variance(deviations, counts), np.nan))
     freedoms, position = np.unique(np.maximum(units - 1, 1), return_inverse=True)
-    scale = stdtrit(freedoms, 0.975) * np.sqrt((freedoms + 1) / freedoms)
-    margin = scale[position] * error
+    margin = _margin_in_errors(freedoms)[position] * error
     return Estimate(value, value - margin, value + margin, known.sum(0))
+
+
+def _margin_in_errors(freedoms: np.ndarray) -> np.ndarray:
+    return stdtrit(freedoms, 0.975) * np.sqrt((freedoms + 1) / freedoms)
 
 
 @lru_cache(maxsize=32)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from focality.probe.patch_pairs import LAST_TOKEN
 from focality.stats.intervals import Estimate, estimate
 
 _MAP = ["task", "factor", "site"]
@@ -17,6 +18,13 @@ def by_place(patches: pd.DataFrame) -> pd.DataFrame:
 def by_word(patches: pd.DataFrame) -> pd.DataFrame:
     """Within each template."""
     return _means(patches, [*_MAP, "template"], ["layer", "word", "text"])
+
+
+def arrival(places: pd.DataFrame) -> pd.DataFrame:
+    """From `by_place`: the first layer whose output at the last token carries half of each factor."""
+    arrived = places[(places["site"] == "residual") & (places["place"] == LAST_TOKEN) & (places["value"] >= 0.5)]
+    first = arrived.loc[arrived["layer"].astype(int).groupby([arrived["task"], arrived["factor"]], sort=False).idxmin()]
+    return first[["task", "factor", "layer", *Estimate._fields]].infer_objects().rename(columns={"value": "share"})
 
 
 def _means(patches: pd.DataFrame, maps: Sequence[str], cells: Sequence[str]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from focality.games.answer_effects import EFFECT_GROUPS
+from focality.games.answer_effects import EFFECT_GROUPS, PARTS
 from focality.games.focality import summarise
 from focality.games.roles import ORDER_SUMMARIES, types_among
 from focality.runs.about import About
@@ -32,11 +32,13 @@ def by_prompt(rows: pd.DataFrame, *names: str) -> pd.DataFrame:
 
 
 def effect_values(tables: Tables) -> Iterator[PromptValues]:
-    """Without the prompts that have none."""
+    """Without the prompts that have none. A part that only some prompts lack is 0 for them, so the means add up."""
     has_values = tables.effects[(tables.effects["group"] == "total") & (tables.effects["layer"] == 1)].dropna()
     for task, rows in has_values.groupby("task", observed=True):
         prompts = by_prompt(rows)
         values = _array(tables.effects, task, prompts.index, tables.effects["layer"].max(), EFFECT_GROUPS)
+        for part in np.moveaxis(values, -1, 0)[: len(PARTS)]:
+            part[np.isnan(part) & ~np.isnan(part).all()] = 0
         yield PromptValues(task, prompts, EFFECT_GROUPS, values, {})
 
 

@@ -17,6 +17,12 @@ def seed_groups(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
     return {f"{len(runs)} seeds of {runs[0].name}": runs for runs in groups if len(runs) > 1}
 
 
+def together_and_alone(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
+    """Each set of seeds among the runs, and then each run."""
+    runs = [target for target in targets if target.is_run]
+    return seed_groups(runs) | {run.name: [run] for run in runs}
+
+
 def with_seeds_joined(targets: Sequence[Curves]) -> dict[str, list[Curves]]:
     """All targets, in order, each set of seeds as one."""
     grouped = {run: (name, runs) for name, runs in seed_groups(targets).items() for run in runs}

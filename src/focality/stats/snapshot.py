@@ -48,15 +48,17 @@ class Effects:
 
     prompts: pd.DataFrame  # template; indexed by prompt
     bands: BandSums  # [prompts, BANDS, EFFECT_GROUPS]
+    inner_bands: BandSums  # without the last layer
     by_layer: Estimate  # [layers, EFFECT_GROUPS]
     onset: Estimate
+    without_operation: int  # prompts whose wording has only one
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """The first four are by task."""
 
-    answers: dict[str, pd.DataFrame]  # template, operation, majority_is_right, fact_trained, correct; by prompt
+    answers: dict[str, pd.DataFrame]  # by prompt: template, operation, grid, fact_trained, correct, majority_is_right
     mistakes: dict[str, pd.DataFrame]
     effects: dict[str, Effects]
     probed: dict[str, Probed]
@@ -69,7 +71,7 @@ class Snapshot:
     def of(cls, tables: Tables, about: About) -> Self:
         answers, mistakes = {}, {}
         for task, rows in tables.accuracy.dropna(subset="answer").groupby("task", observed=True):
-            columns = by_prompt(rows, "operation", "fact_trained", "correct").astype({"correct": float})
+            columns = by_prompt(rows, "operation", "grid", "fact_trained", "correct").astype({"correct": float})
             is_majority = (rows["answer"] == rows["majority"]).to_numpy(bool, na_value=False)
             answers[task] = columns.assign(majority_is_right=is_majority)
             mistakes[task] = _mistakes(rows)
@@ -99,7 +101,17 @@ def _mistakes(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _effects(found: PromptValues) -> Effects:
     templates, joint = found.prompts["template"].to_numpy(), found.values[..., found.groups.index("joint")]
-    return Effects(found.prompts, BandSums.of(found.values), estimate(found.values, templates), onset(joint, templates))
+    is_alone = ~np.nan_to_num(found.values[..., found.groups.index("operator")]).any(1)
+    inner = found.values.copy()
+    inner[:, -1] = np.nan
+    return Effects(
+        found.prompts,
+        BandSums.of(found.values),
+        BandSums.of(inner),
+        estimate(found.values, templates),
+        onset(joint, templates),
+        int(is_alone.sum()),
+    )
 
 
 def _probed(found: PromptValues, controls: pd.DataFrame, answers: pd.DataFrame | None, about: About) -> Probed:

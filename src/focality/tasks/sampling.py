@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from itertools import islice, zip_longest
+from pathlib import Path
 from typing import Annotated, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from focality.errors import InputError
 from focality.tasks.pools import MAX_CANDIDATES, Limits, Pool, pools
 from focality.tasks.problem import PLAIN, Facts, Format, Problem, as_problems
 from focality.tasks.task import Checked, MaxResult, Task
+from focality.tasks.task_files import load_task
 from focality.tasks.words import has_number
 
 HELD_OUT, TRAINING, SHOTS = range(3)  # separate random streams
@@ -31,17 +33,18 @@ def in_turn(streams: Iterable[Iterable[Problem]]) -> Iterator[Problem]:
     return (problem for turn in zip_longest(*streams) for problem in turn if problem)
 
 
-def held_out(task: Task, per_template: int, templates: Collection[str] | None = None) -> list[Problem]:
+def held_out(task: Task | str | Path, per_template: int, templates: Collection[str] | None = None) -> list[Problem]:
     """The first prompts of each template's fixed list. `templates` are names or patterns, such as `add_*`."""
+    task = task if isinstance(task, Task) else load_task(task)
     if isinstance(templates, str):
         raise InputError("Give a list of templates, even for one.")
     require_matches(templates, task.template_names)
     problems: list[Problem] = []
     seen: set[str] = set()
     for pool in pools(task, [HELD_OUT], Limits(*task.held_out_operands)):
-        if not matches(pool.name, templates):
-            continue
         found = list(islice(_unseen(pool, seen), per_template))
+        if not matches(pool.name, templates):  # its prompts are still taken, so the others are the same as beside it
+            continue
         if len(found) < per_template:
             kind = "rows" if task.rows else "valid problems with operands from {} to {}".format(*task.held_out_operands)
             raise InputError(

@@ -32,7 +32,7 @@ def announce_run(
         console.print(f"Stage    {name}: {samples:,} samples, {epochs} epoch(s), batches of {batch_size}")
     console.print(
         f"Measure  accuracy on {len(probe.job.answered)} held-out prompts; "
-        f"answer effects on {len(probe.job.with_effects)}, {cost.effects:,} nodes; "
+        f"answer effects on {sum(bool(problem.origin) for problem in probe.job.with_effects)}, {cost.effects:,} nodes; "
         f"probe of {len(probe.job.probed)} prompts, {cost.probing:,} nodes ({probe.method})"
     )
     console.print(f"Format   {format}")

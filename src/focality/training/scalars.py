@@ -2,14 +2,14 @@
 
 from collections.abc import Collection
 
-import numpy as np
 import torch
 
-from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS, BandSums, Profile, mean
 from focality.games.roles import types_among
 from focality.measure.job import Results
 from focality.probe.method import Method
+from focality.runs.tables import Tables
+from focality.stats.prompt_values import effect_values
 from focality.tasks.problem import Problem
 from focality.training.log_keys import accuracy_key, effects_key, facts_trained_key, focality_key, untrained_key
 from focality.training.metrics import Accuracy, Focality
@@ -17,9 +17,9 @@ from focality.training.metrics import Accuracy, Focality
 Scalars = dict[str, torch.Tensor]
 
 
-def scalars_of(results: Results, method: Method, trained_facts: Collection[str]) -> Scalars:
+def scalars_of(results: Results, tables: Tables, method: Method, trained_facts: Collection[str]) -> Scalars:
     """Every process holds all the results, so the metrics have nothing to sum across processes."""
-    return _accuracy_by_task(results, trained_facts) | _effects_by_task(results) | _focality_by_task(results, method)
+    return _accuracy_by_task(results, trained_facts) | _effects_by_task(tables) | _focality_by_task(results, method)
 
 
 def _accuracy_by_task(results: Results, trained_facts: Collection[str]) -> Scalars:
@@ -43,15 +43,12 @@ def _accuracy(pairs: list[tuple[str, Problem]]) -> torch.Tensor:
     return metric.compute()
 
 
-def _effects_by_task(results: Results) -> Scalars:
-    problems, effects = results.effects()
-    if effects is None:
-        return {}
-    tasks, bands = np.array([problem.task for problem in problems]), BandSums.of(effects).means()
+def _effects_by_task(tables: Tables) -> Scalars:
     values = Scalars()
-    for task in dict.fromkeys(tasks.tolist()):
-        for band, means in zip(BANDS, torch.from_numpy(mean(bands[tasks == task], 0)), strict=True):
-            values |= {effects_key(task, f"{band}/{name}"): means[i] for i, name in enumerate(EFFECT_GROUPS)}
+    for found in effect_values(tables):
+        by_band = torch.from_numpy(mean(BandSums.of(found.values).means(), 0))
+        for band, means in zip(BANDS, by_band, strict=True):
+            values |= {effects_key(found.task, f"{band}/{name}"): means[i] for i, name in enumerate(found.groups)}
     return values
 
 

@@ -12,7 +12,7 @@ from torch import nn
 
 from focality.errors import require_choice
 from focality.measure.cost import Cost
-from focality.measure.job import Job, Results
+from focality.measure.job import Job
 from focality.measure.measurer import Measurer
 from focality.models.hardware import device_of
 from focality.models.parts import Parts
@@ -27,7 +27,7 @@ from focality.terminal import console, duration
 from focality.training.callbacks.position import Position
 from focality.training.callbacks.records import MemoryRecord, Record
 from focality.training.log_keys import accuracy_key, effects_key, focality_key, untrained_key
-from focality.training.scalars import scalars_of
+from focality.training.scalars import Scalars, scalars_of
 
 
 class InteractionProbe(lightning.Callback):
@@ -70,8 +70,7 @@ class InteractionProbe(lightning.Callback):
         self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
         self._tap, self.method = tap, Method(chosen_tap(tap), score, mask, answer_token)
         self.route: Route | None = None  # what the latest check of the model found
-        settings = EffectSettings.of(effects)
-        self.job = Job(answered, probed, [self.method], arithmetic, (), settings.chosen(answered), settings)
+        self.job = Job(answered, probed, [self.method], arithmetic).and_effects(EffectSettings.of(effects))
         self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
         self._measurer: Measurer | None = None
         self._position, self._is_fitting = Position(), True
@@ -103,6 +102,7 @@ class InteractionProbe(lightning.Callback):
             [(problem.task, problem.key, problem.prompt.players) for problem in self.job.probed],
             self.method,
             self.job.effects,
+            [problem.origin and problem.origin.key for problem in self.job.with_effects],
         )
         return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
@@ -182,8 +182,8 @@ class InteractionProbe(lightning.Callback):
         weights, cache = self._record.cache(model)
         label = f"Step {moment.step}" if math.isnan(moment.epoch) else f"Epoch {moment.epoch:.4g}"
         results = self._measurer.measure(model, self.job, weights, cache, Team.everyone(), label)
-        self._log(trainer, moment, results)
         tables = results.tables(self.method, self._trained_facts).at(moment)
+        self._log(trainer, moment, scalars_of(results, tables, self.method, self._trained_facts))
         self.route = results.route
         self._record.add(moment, tables, self.route)
         for callback in callbacks_of(trainer):
@@ -201,9 +201,8 @@ class InteractionProbe(lightning.Callback):
             seconds = cost.seconds(parts, device_of(model).type, trainer.num_devices, trainer.num_nodes)
             console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.", *cost.notices())
 
-    def _log(self, trainer: lightning.Trainer, moment: Moment, results: Results) -> None:
+    def _log(self, trainer: lightning.Trainer, moment: Moment, metrics: Scalars) -> None:
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
-        metrics = scalars_of(results, self.method, self._trained_facts)
         trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
         scalars = {key: float(value) for key, value in metrics.items() if not value.isnan()}
         when = self._record.labels(moment) | ({} if math.isnan(moment.epoch) else {"epoch": moment.epoch})

@@ -57,7 +57,7 @@ def _joint(effects: np.ndarray | None) -> list[str]:
     if effects is None:
         return []
     late = mean(BandSums.of(effects).mean_of(["late"]), 0)
-    return [f"late joint effect {late[EFFECT_GROUPS.index('joint')]:.3f}"]
+    return [f"late joint effect {late[EFFECT_GROUPS.index('joint')]:z.3f}"]
 
 
 def _by_operation(rows: pd.DataFrame) -> list[str]:
