@@ -17,6 +17,7 @@ from focality.tasks.sampling import DataSettings, Sampler, Selection, held_out
 from focality.tasks.shots import FormatSettings
 from focality.tasks.task import Task
 from focality.tasks.task_files import SHIPPED
+from focality.tasks.wordings import wordings_of
 
 ONE, TWO = load_task("one"), load_task("two")
 VALID_IN_1_TO_9 = [81] * 6 + [36] * 6 + [81] * 6 + [23] * 6
@@ -32,7 +33,9 @@ formulas = st.recursive(
 
 def test_the_53_templates_have_the_known_numbers_of_problems():
     assert [
-        len(TemplatePool(task, t, [0], Limits(1, 9))) for task in (ONE, TWO) for t in task.templates
+        len(TemplatePool(wordings_of(task)[t.name], t, [0], Limits(1, 9)))
+        for task in (ONE, TWO)
+        for t in task.templates
     ] == VALID_IN_1_TO_9
 
 
@@ -180,7 +183,7 @@ def test_a_task_trains_on_two_digits_and_watches_three():
 @pytest.mark.parametrize(("zero", "negative"), list(product([False, True], repeat=2)))
 def test_zero_and_negative_results(zero, negative):
     task = load_task("symbols", allow_zero=zero, allow_negative=negative)
-    found = {p.text for t in task.templates for p in TemplatePool(task, t, [0], Limits(0, 4, 3))}
+    found = {p.text for t in task.templates for p in TemplatePool(wordings_of(task)[t.name], t, [0], Limits(0, 4, 3))}
     results = {
         f"{a}{sign}{b}=": eval(f"a{sign}b") for a, sign, b in product(range(5), "+-*/", range(5)) if b or sign != "/"
     }

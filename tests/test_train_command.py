@@ -180,7 +180,7 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
     assert any("learning_rate" in str(record.get("config")) for record in records)
     panels = [panel for section in workspace("entity", "project").sections for panel in section.panels]
     keys = {getattr(key, "name", key) for panel in panels for key in getattr(panel, "y", None) or panel.media_keys}
-    assert len(keys) == 2 + 2 * 3 * 6 + 1 + 5 + 3
+    assert len(keys) == 2 * 2 + 2 * 3 * 7 + 1 + 7 + 3
     for key in keys:
         epochs = {row["epoch"] for row in rows if key in row or f"{key}.path" in row}
         assert epochs >= set(range(1 if key.startswith("train/") else 0, 5)), key
@@ -271,7 +271,7 @@ def test_a_sweep_gives_separate_folders_and_wandb_runs(opt, tmp_path):
     assert [folder.name for folder in folders] == ["0-one-seed0", "1-one-seed1", "2-mixed-seed0", "3-mixed-seed1"]
     assert len({path.name for folder in folders for path in folder.glob("wandb/offline-run-*/*.wandb")}) == 4
     run("analyze", folders[0].parent, "--out", tmp_path / "out").succeeds()
-    assert "2 seeds of 2-mixed-seed0" in (tmp_path / "out" / "findings.csv").read_text("utf-8")
+    assert "2 seeds of 2-mixed-seed0" in (tmp_path / "out" / "changes.csv").read_text("utf-8")
     first, second = map(load_run, folders[:2])
     assert list(first.accuracy["prompt"]) == list(second.accuracy["prompt"])
     assert list(first.samples["prompt"]) != list(second.samples["prompt"])

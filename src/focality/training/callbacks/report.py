@@ -1,5 +1,7 @@
 """The callback that keeps a run's report and its W&B figures up to date."""
 
+from dataclasses import replace
+
 import lightning
 
 from focality.errors import one_line
@@ -21,11 +23,16 @@ class ReportWriter(lightning.Callback):
     def __init__(self, folder: RunFolder, about: About) -> None:
         self._folder, self._about = folder, about
         self._snapshots: dict[Moment, Snapshot | None] = {}
+        self._kept: dict[Moment, Tables] = {}  # the latest, and those between stages, for the change of each layer
         self._has_drawn = False
 
     def on_measurement(self, trainer: lightning.Trainer, moment: Moment, tables: Tables) -> None:
         if trainer.is_global_zero:
             self._snapshots[moment] = Snapshot.of(tables, self._about)
+            boundaries = {stage.start for stage in self._about.stages}
+            self._kept = {when: kept for when, kept in self._kept.items() if when.epoch in boundaries} | {
+                moment: tables
+            }
             if moment.epoch % 1 == 0:  # drawing takes seconds, too long for every few steps
                 self.draw(trainer.loggers)
 
@@ -36,7 +43,9 @@ class ReportWriter(lightning.Callback):
     def draw(self, loggers: list) -> None:
         self._has_drawn = True
         try:
-            curves = Curves(self._folder.history(), self._snapshots)
+            stored = self._folder.history()
+            history = replace(stored, read=lambda moment: self._kept.get(moment) or stored.read(moment))
+            curves = Curves(history, self._snapshots)
             for logger in loggers:
                 if isinstance(logger, WandbLogger):
                     logger.log_figures(tracked_figures(curves), {"epoch": curves.last_moment.epoch})
