@@ -8,14 +8,16 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from focality import InteractionProbe, Probe, held_out, load_model, load_run, load_task
+from focality import InputError, InteractionProbe, Probe, held_out, load_model, load_run, load_task
 from focality.games.answer_effects import EFFECT_GROUPS
+from focality.training.entry import resume
 from tests import tiny
 from tests.accidents import copy_run, kill_at, saving_every_piece
 from tests.commands import ROOT, finish, run, script, train, wandb_records
 from tests.test_analyze_command import analyze
 from tests.test_callback import TheirModule
 from tests.test_patching import sharp
+from tests.test_train_command import settings
 from tests.test_training import QUIET
 
 ONE = load_task("one")
@@ -161,3 +163,18 @@ def test_the_callback_measures_effects_unless_told_not_to():
     np.testing.assert_allclose(on.tables.effects.query("epoch == 1")["value"], flat(expected), atol=1e-6)
     assert trainer.callback_metrics["effects/one/late/joint"] == pytest.approx(expected["joint"][:, 2].mean(), abs=1e-6)
     assert off.tables.effects.empty
+
+
+@pytest.mark.parametrize(
+    ("overrides", "tasks"),
+    [((), ["one"]), (("probe.tasks=[]",), []), (("curriculum=own", "tasks.own.file=symbols"), ["own"])],
+)
+def test_the_quick_run_has_effects_for_the_task_that_it_is_about(overrides, tasks):
+    assert settings("experiment=quick", *overrides).measured_effects.tasks == tasks
+
+
+def test_a_run_from_before_answer_effects_can_be_requeued(tmp_path):
+    folder = shutil.copytree(ROOT / "tests" / "format_1" / "run", tmp_path / "run")
+    resume(str(folder), {"effects.tasks": None, "effects.donors": 2})
+    with pytest.raises(InputError, match=r"effects\.tasks was \[\]"):
+        resume(str(folder), {"effects.tasks": ["one"]})

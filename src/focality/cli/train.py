@@ -1,6 +1,5 @@
 """`python train.py` and `focality-train`."""
 
-import math
 import os
 from typing import Any
 
@@ -14,6 +13,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import ValidationError
 
+from focality import configs
 from focality.cli.exit_messages import as_command, as_job
 from focality.errors import InputError, blaming, one_line
 from focality.runs.dotted_keys import flatten, is_under
@@ -28,8 +28,6 @@ HINTS = {
     "LexerNoViableAltException": "quote a value with ~ or other signs twice, as in output_dir=\"'~/runs/a'\"",
     "'task'": "a task is trained with curriculum=own tasks.own.file=NAME",
 }
-OmegaConf.register_new_resolver("focality.folder_or", lambda value, default: os.path.expanduser(str(value or default)))  # noqa: PTH111
-OmegaConf.register_new_resolver("focality.product", lambda *factors: math.prod(factors))
 
 
 def main() -> None:
@@ -54,7 +52,7 @@ def main() -> None:
             raise InputError(f"Bad settings: {one_line(error).split(' object_type')[0]}") from error
 
 
-@hydra.main("pkg://focality.configs", "train", version_base="1.3")
+@hydra.main(f"pkg://{configs.__name__}", "train", version_base="1.3")
 def _run(config: DictConfig) -> None:
     # A launcher may run a job in another process. After an error, as opposed to an exit, a sweep goes on.
     with as_job(OUT_OF_MEMORY):

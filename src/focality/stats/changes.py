@@ -48,9 +48,8 @@ def largest_changes(table: pd.DataFrame) -> pd.DataFrame:
     if table.empty:
         return table
     keys = ["task", "start", "end", "subset"]
-    joint = table[(table["measure"] == EFFECTS) & (table["group"] == "joint") & (table["when"] == CHANGE)].dropna(
-        subset="value"
-    )
+    is_joint = (table["measure"] == EFFECTS) & (table["group"] == "joint")
+    joint = table[is_joint & (table["when"] == CHANGE) & table["value"].notna()]
     rows = joint.loc[joint["value"].abs().groupby([joint[key] for key in keys], sort=False).idxmax()]
     return rows[[*keys, "prompts", "layer", "value", "low", "high"]].rename(columns={"value": "change"})
 
@@ -81,7 +80,9 @@ def _of_task(
     axes = {"layer": range(1, before.shape[2] + 1), "group": first[0].groups}
     for subset, chosen in subsets.items():
         has_any = chosen.any(1)  # a seed may have forgotten nothing
-        for when, values in ((BEFORE, before), (AFTER, after), (CHANGE, after - before)) if has_any.any() else ():
+        if not has_any.any():
+            continue
+        for when, values in (BEFORE, before), (AFTER, after), (CHANGE, after - before):
             own = np.where(chosen[..., None, None], values, np.nan)[has_any]
             found = contrast(own, None, prompts["template"].to_numpy()).overall
             is_signed = when == CHANGE or labels["measure"] == EFFECTS

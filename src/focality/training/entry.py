@@ -71,6 +71,8 @@ def _differs(key: str, value: Any, stored: Mapping[str, Any]) -> bool:
     """Some settings are stored as they were resolved."""
     if key == "lora.start_from" and value:
         return str(Path(value).expanduser().resolve()) != stored[key] and str(locate_adapter(value)) != stored[key]
+    if key.startswith("effects.") and stored["effects.tasks"] == []:  # a run without them goes on without them
+        return key == "effects.tasks" and bool(value)
     return value != stored.get(key) and not (
         value == "auto" and key in ("trainer.precision", "probe.tap", "probe.arithmetic")
     )

@@ -20,6 +20,6 @@ tasks:
     probe_prompts: 1
     probe_templates: [two_1]
 effects:
-  tasks: [one]
+  tasks: ${focality.list_or:${probe.tasks},[one]}  # the grid of task two would take minutes
 revisit:
   recovery_epochs: 1
