@@ -22,7 +22,6 @@ from focality.tasks.mistakes import FEW_OPERATIONS
 from focality.terminal import console
 
 _SHORTER = {"operand_operator": "both", "context_free": "neither", "low_order": "low κ", "high_order": "high κ"}
-_SHORTER |= {"joint effect": "joint", "onset layer": "onset"}
 _OTHER_EFFECTS = [f"{group}{OF_EFFECTS}" for group in EFFECT_GROUPS if group != "joint"]
 
 
@@ -78,18 +77,23 @@ def show(report: Report) -> None:
 
 def _summary(table: pd.DataFrame) -> None:
     """Many types go down the page, where they would not fit across it."""
+    keys = [name for name in ("target", "epoch", "task") if name in table]
+    answers = [name for name in ("accuracy", "joint effect", "onset layer") if name in table]
     if "onset layer" in table:
         table = table.astype({"onset layer": "Int64"})
-    keys = [name for name in ("target", "epoch", "task") if name in table]
-    if set(table.columns) <= {*keys, "accuracy", *SUMMARIES, *_SHORTER}:
-        title = (
-            "Accuracy; the joint answer effect in the late layers, and the layer of its onset; R and κ in the late "
-            "layers (both: operand_operator; neither: context_free)"
+    if answers:
+        _table(
+            "Accuracy" + ", and the joint answer effect in the late layers" * (len(answers) > 1), table[keys + answers]
         )
-        _table(title, table.rename(columns=_SHORTER))
+    focality = table.drop(columns=answers).set_index(keys).dropna(how="all")
+    if focality.empty:
+        return
+    if set(focality.columns) <= set(SUMMARIES):
+        title = "R and κ in the late layers (both: operand_operator; neither: context_free)"
+        _table(title, focality.rename(columns=_SHORTER).reset_index())
     else:
-        measures = table.set_index(keys).rename_axis(columns="measure").stack().dropna()
-        _table("Accuracy, and the joint effect, R and κ in the late layers", measures.rename("value").reset_index())
+        measures = focality.rename_axis(columns="measure").stack().dropna()
+        _table("R and κ in the late layers", measures.rename("value").reset_index())
 
 
 def _by_operation(target: Curves) -> None:
