@@ -58,7 +58,16 @@ def _child(command, arguments, log, environment, before):
     sys.argv = [f"{command}.py", *arguments]
     if before:
         before()
+    elif command == "train" and not any("wandb.mode" in argument for argument in arguments):
+        _draw_only_the_last_report()
     importlib.import_module(f"focality.cli.{command}").main()
+
+
+def _draw_only_the_last_report():
+    """Drawing is most of a tiny run's time. Runs with W&B or an accident still draw after every epoch."""
+    from focality.training.callbacks.report import ReportWriter
+
+    del ReportWriter.on_measurement
 
 
 def run(command, *arguments, before=None, env=None):

@@ -271,7 +271,7 @@ def test_a_sweep_gives_separate_folders_and_wandb_runs(opt, tmp_path):
     assert [folder.name for folder in folders] == ["0-one-seed0", "1-one-seed1", "2-mixed-seed0", "3-mixed-seed1"]
     assert len({path.name for folder in folders for path in folder.glob("wandb/offline-run-*/*.wandb")}) == 4
     run("analyze", folders[0].parent, "--out", tmp_path / "out").succeeds()
-    assert "2 seeds of 2-mixed-seed0" in (tmp_path / "out" / "changes.csv").read_text("utf-8")
+    assert "2 seeds of 2-mixed-seed0" in (tmp_path / "out" / "report.html").read_text("utf-8")
     first, second = map(load_run, folders[:2])
     assert list(first.accuracy["prompt"]) == list(second.accuracy["prompt"])
     assert list(first.samples["prompt"]) != list(second.samples["prompt"])

@@ -135,6 +135,7 @@ def test_the_library_needs_neither_hydra_nor_wandb():
     public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
     assert [name for name in names if name[0] != "_"] == [
         *public.split(),
+        "held_out",
         "load_model",
         "load_run",
         "load_task",

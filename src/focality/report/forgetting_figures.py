@@ -89,7 +89,9 @@ def _sizes(change: pd.DataFrame) -> str:
 
 
 def _by_layer(table: pd.DataFrame, dash: str | None) -> dict:
-    spans = table["epochs"].unique()
+    """The slider starts at the span with the most forgotten prompts."""
+    spans, forgotten = table["epochs"].unique(), table[table["subset"] == FORGOTTEN]
+    start = forgotten.groupby("epochs")["prompts"].max().idxmax() if len(forgotten) else None
     panels = []
     for (measure, group), rows in table.groupby(["measure", "group"], sort=False):
         kind, label = ("Answer effect", "Probability") if measure == EFFECTS else ("Focality", symbol(group))
@@ -97,4 +99,4 @@ def _by_layer(table: pd.DataFrame, dash: str | None) -> dict:
         panels.append(
             Panel(title, rows, label if dash else f"Change of {label}", int(bool(dash) and measure != EFFECTS))
         )
-    return lines(panels, "layer", "subset", 3, colours=_FATES, dash=dash, slider="epochs")
+    return lines(panels, "layer", "subset", 3, colours=_FATES, dash=dash, slider="epochs", start=start)
