@@ -4,7 +4,7 @@ import json
 from collections.abc import Collection, Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import pandas as pd
 from pydantic import ConfigDict, Field, ValidationError, field_serializer
@@ -21,6 +21,7 @@ from focality.tasks.shots import FormatSettings
 from focality.tasks.task import Checked
 
 FORMAT = 2
+Axis = Literal["epoch", "step", "position"]
 _LIBRARIES = ("focality", "torch", "transformers", "tokenizers", "peft", "lightning", "torchmetrics", "numpy", "pandas")
 
 
@@ -61,7 +62,9 @@ class About(Checked):
     untuned: bool = False  # the model as published, with no adapter
     selections: tuple[Selection, ...] = ()
     stages: tuple[StageSpan, ...] = ()
-    settings: dict[str, Any] = Field(default_factory=dict)
+    # What the `epoch` of its moments counts. A `position` is a place in a list, and its `stage` is that target's name.
+    axis: Axis = "epoch"
+    settings: dict[str, Any] = Field(default_factory=dict)  # of train.py
     versions: dict[str, str] = Field(default_factory=library_versions)
     wandb_id: str | None = None
     resumes: tuple[dict[str, Any], ...] = ()  # the epoch, trainer settings and versions of each later start
@@ -69,6 +72,11 @@ class About(Checked):
     @field_serializer("format")
     def _as_written(self, _: int) -> int:
         return FORMAT
+
+    @property
+    def is_from_train(self) -> bool:
+        """Only then is it known what the model was fine-tuned on, so that its prompts can be called held out."""
+        return bool(self.settings)
 
     def differs_only_in_seed(self, other: "About") -> bool:
         """A checksum that only one of the runs has recorded does not tell them apart."""
