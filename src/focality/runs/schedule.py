@@ -14,6 +14,24 @@ class Moment(NamedTuple):
     step: int = 0
 
 
+def count_text(count: float) -> str:
+    """An epoch or a step as it is shown.
+
+    >>> count_text(143000.0), count_text(2 / 3), count_text(12345.6)
+    ('143,000', '0.6667', '12,346')
+    """
+    return f"{count:,.0f}" if count >= 1000 else f"{count:.4g}"
+
+
+def moment_name(moment: Moment, axis: str = "epoch") -> str:
+    """`axis` is `About.axis`. A position in a list of targets goes by that target's name.
+
+    >>> moment_name(Moment("", 143000, 143000), "step"), moment_name(Moment("gpt2", 1, 1), "position")
+    ('step 143,000', 'gpt2')
+    """
+    return moment.stage if axis == "position" else f"{axis} {count_text(moment.epoch)}"
+
+
 def moment_of(epoch: float, moments: Iterable[Moment], name: str) -> Moment:
     """The epoch may be rounded as it is shown. `name` is the run's."""
     nearest = min(moments, key=lambda moment: abs(moment.epoch - epoch))

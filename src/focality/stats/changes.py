@@ -25,9 +25,10 @@ def fates(curves: Curves, task: str, span: Span) -> pd.Series:
 
 
 def stage_spans(curves: Curves) -> list[Span]:
-    """Each stage from its start to its end, or to the latest epoch."""
+    """Each stage from its start to its end, or to the latest epoch. Without stages, the first moment to the last."""
     epochs = {moment.epoch for moment in curves.measured}
-    spans = [(stage.start, min(stage.end, curves.last_moment.epoch)) for stage in curves.about.stages]
+    spans: list[Span] = [(stage.start, min(stage.end, curves.last_moment.epoch)) for stage in curves.about.stages]
+    spans = spans or [(min(epochs), max(epochs))]
     return [(start, end) for start, end in spans if start < end and {start, end} <= epochs]
 
 

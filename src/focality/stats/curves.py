@@ -11,7 +11,7 @@ import pandas as pd
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS, divide
 from focality.runs.history import History
-from focality.runs.schedule import Moment, moment_of
+from focality.runs.schedule import Moment, moment_name, moment_of
 from focality.stats.contrasts import contrast
 from focality.stats.intervals import Estimate, estimate, wilson
 from focality.stats.snapshot import Probed, Snapshot
@@ -53,11 +53,15 @@ class Curves:
     def moment_of(self, epoch: float) -> Moment:
         return moment_of(epoch, self.measured, self.name)
 
+    def name_of(self, epoch: float) -> str:
+        """One of its moments in words, such as "step 143,000"."""
+        return moment_name(next(moment for moment in self._moments if moment.epoch == epoch), self.about.axis)
+
     def thinned(self, most: int) -> "Curves":
         """At so many moments at most: first the ends of stages, then of epochs, then any others, evenly spaced."""
         if len(self._moments) <= most:
             return self
-        ends = {0, self.last_moment.epoch, *(stage.end for stage in self.about.stages)}
+        ends = {self.epochs[0], self.last_moment.epoch, *(stage.end for stage in self.about.stages)}
         kept = {moment for moment in self._moments if moment.epoch in ends}
         for candidates in [moment for moment in self._moments if moment.epoch % 1 == 0], self._moments:
             others = [moment for moment in candidates if moment not in kept]
@@ -72,7 +76,8 @@ class Curves:
         for task, prompts in self.answers.items():
             subsets = {ALL: np.ones(len(prompts), bool)}
             untrained = ~prompts["fact_trained"].fillna(True).to_numpy(bool)
-            if untrained.any() and (len(self.history.samples) or not untrained.all()):
+            is_known = self.about.is_from_train or not self.is_run  # nobody knows what a timeline was trained on
+            if is_known and untrained.any() and (len(self.history.samples) or not untrained.all()):
                 subsets[UNTRAINED] = untrained
             correct, hits = self._correct(task), prompts["majority_is_right"]
             for subset, chosen in subsets.items():

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from focality.stats.intervals import Estimate
@@ -17,8 +18,10 @@ def tidy(found: Estimate, labels: dict[str, Any], *, signed: bool = False, **axe
     """
     found = found if signed else found._replace(low=found.low.clip(0))
     levels = [*([label] for label in labels.values()), *axes.values()]
-    table = pd.MultiIndex.from_product(levels, names=[*labels, *axes]).to_frame(index=False)
-    return table.assign(**{name: field.ravel() for name, field in found._asdict().items()})
+    codes = np.indices([len(level) for level in levels]).reshape(len(levels), -1)
+    names = [*labels, *axes]
+    columns = {name: pd.Index(level).take(own) for name, level, own in zip(names, levels, codes, strict=True)}
+    return pd.DataFrame(columns | {name: field.ravel() for name, field in found._asdict().items()})
 
 
 def joined(tables: Iterable[pd.DataFrame]) -> pd.DataFrame:

@@ -24,24 +24,25 @@ class ReportWriter(lightning.Callback):
         self._folder, self._about = folder, about
         self._snapshots: dict[Moment, Snapshot | None] = {}
         self._kept: dict[Moment, Tables] = {}  # the latest, and those between stages, for the change of each layer
-        self._has_drawn = False
+        self._is_up_to_date = False
 
     def on_measurement(self, trainer: lightning.Trainer, moment: Moment, tables: Tables) -> None:
         if trainer.is_global_zero:
             self._snapshots[moment] = Snapshot.of(tables, self._about)
-            boundaries = {stage.start for stage in self._about.stages}
-            self._kept = {when: kept for when, kept in self._kept.items() if when.epoch in boundaries} | {
-                moment: tables
-            }
+            starts = {stage.start for stage in self._about.stages} or {min(when.epoch for when in self._snapshots)}
+            self._kept = {when: kept for when, kept in self._kept.items() if when.epoch in starts}
+            self._kept[moment] = tables
+            self._is_up_to_date = False
             if moment.epoch % 1 == 0:  # drawing takes seconds, too long for every few steps
                 self.draw(trainer.loggers)
 
     def on_fit_end(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
-        if trainer.is_global_zero and not self._has_drawn:  # the run was killed as it drew its last report
-            self.draw([])
+        """Training may have ended inside an epoch, or have been killed as it drew its last report."""
+        if trainer.is_global_zero and not self._is_up_to_date:
+            self.draw(trainer.loggers if self._kept else [])
 
     def draw(self, loggers: list) -> None:
-        self._has_drawn = True
+        self._is_up_to_date = True
         try:
             stored = self._folder.history()
             history = replace(stored, read=lambda moment: self._kept.get(moment) or stored.read(moment))
