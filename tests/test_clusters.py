@@ -108,5 +108,5 @@ def test_run_recovers_from_an_old_python(tmp_path):
         environment = os.environ | {"PYTHON": str(tmp_path / python)}
         return subprocess.run([tmp_path / "run", "x.py"], env=environment, capture_output=True, text=True, check=False)
 
-    assert "not Python 3.11 to 3.13" in run_with("old").stderr
+    assert "not Python 3.15 or later" in run_with("old").stderr
     assert run_with("new").stdout == "new\n"

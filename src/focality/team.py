@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
-from typing import Self, TypeVar
+from typing import Self
 
 from torch import distributed
 
 from focality.journal import Arrays, Journal
 
-T = TypeVar("T")
 PATIENCE = timedelta(hours=6)  # for each other: the first may be loading, checking or drawing for a long time
 SHORT_ROUND = 1.0  # seconds; in shorter rounds, exchanging the results would take a noticeable share
 
@@ -27,25 +26,25 @@ class Team:
     def everyone(cls) -> Self:
         return cls(distributed.get_rank(), distributed.get_world_size()) if distributed.is_initialized() else cls()
 
-    def share(self, items: Sequence[T]) -> Sequence[T]:
+    def share[T](self, items: Sequence[T]) -> Sequence[T]:
         """This process's items. None is repeated to even out the shares."""
         return items[self.rank :: self.size]
 
-    def from_first(self, compute: Callable[[], T]) -> T:
+    def from_first[T](self, compute: Callable[[], T]) -> T:
         """What the first process computes, for every process."""
         box: list = [compute() if self.rank == 0 else None]
         if self.size > 1:
             distributed.broadcast_object_list(box)
         return box[0]
 
-    def gather(self, mine: T) -> list[T]:
+    def gather[T](self, mine: T) -> list[T]:
         """Every process's value, for every process."""
         values = [mine] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, mine)
         return values
 
-    def map(
+    def map[T](
         self, compute: Callable[[T], Arrays], pieces: Mapping[str, T], journal: Journal
     ) -> Iterator[tuple[T, Arrays]]:
         """Each piece with its result, for every process. Those in the first one's journal are not computed."""

@@ -90,7 +90,7 @@ class Sample:
         """The last block's output at the tokens whose logits are compared."""
         tapped = _places(self.rows, TAIL)
         lengths = np.array([len(row) for row in self.rows])[tapped.rows]
-        return _last_output(values)[np.flatnonzero(tapped.positions >= lengths - LAST)]
+        return _last_output(values)[np.flatnonzero(tapped.positions >= lengths - LAST).tolist()]
 
     @property
     def last_logits(self) -> np.ndarray:

@@ -100,7 +100,7 @@ class _Decoder:
             tokens = self.forward.predictions(writing.hidden).cpu().numpy()
             going = ~np.isin(tokens, self.end_tokens)
             for i in np.flatnonzero(going):
-                row = active[i]
+                row = int(active[i])
                 written[row].append(int(tokens[i]))
                 text = self.tokenizer.decode(written[row], clean_up_tokenization_spaces=False)
                 ending = graders[row].ending(text, len(written[row]), has_room=len(written[row]) <= room[row])

@@ -45,7 +45,7 @@ def patch(
 
     pieces = {f"pairs {part.start}-{part.stop}": part for part in tree.divide_rows(nodes, forward.pack_size)}
     found: dict[int, Arrays] = {}
-    with full_precision(forward.device), progress(label, nodes.sum()) as advance:
+    with full_precision(forward.device), progress(label, int(nodes.sum())) as advance:
         for part, arrays in team.map(lambda part: _Piece(forward, pairs[part], taps).run(), pieces, journal):
             for i, gap in enumerate(arrays["gaps"]):
                 found[part.start + i] = {"gap": gap, "shares": arrays["shares"][i]}

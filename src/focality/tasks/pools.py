@@ -93,7 +93,7 @@ class TemplatePool:
 class _RowPool:
     def __init__(self, name: str, problems: Sequence[Problem], seed: Sequence[int]) -> None:
         self.name = name
-        self._problems = [problems[i] for i in _generator(seed, name).permutation(len(problems))]
+        self._problems = [problems[i] for i in _generator(seed, name).permutation(len(problems)).tolist()]
 
     def __len__(self) -> int:
         return len(self._problems)
