@@ -80,7 +80,7 @@ def many_measurements() -> dict[str, str]:
         run.fill(earlier)
         writer, logger = ReportWriter(run.folder, run.about), WandbLogger(run.folder.path, "offline", project="size")
         trainer: Any = SimpleNamespace(is_global_zero=True, loggers=[logger])
-        resuming = cost(lambda: writer.draw(trainer.loggers))
+        resuming = cost(lambda: writer.report.draw(trainer.loggers))
 
         def epoch() -> None:
             tables = run.tables().at(last)

@@ -116,7 +116,7 @@ def assert_same_run(first, second, tolerance=0):
     pd.testing.assert_frame_equal(a.accuracy, b.accuracy)
     pd.testing.assert_frame_equal(a.effects, b.effects, rtol=0, atol=30 * tolerance)
     pd.testing.assert_frame_equal(a.focality, b.focality, rtol=0, atol=30 * tolerance)
-    for pattern in "checkpoints/*", "adapters/*":
+    for pattern in "checkpoints/*", *["adapters/*"] * (a.about.tuning == "lora"):
         names = [sorted(path.relative_to(folder) for path in folder.glob(pattern)) for folder in (first, second)]
         assert names[0] == names[1] != []
         for name in names[0]:

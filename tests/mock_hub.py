@@ -1,4 +1,4 @@
-"""A model hub on loopback that serves folders: ROOT/OWNER/NAME for the main branch."""
+"""A model hub on loopback that serves folders: ROOT/OWNER/NAME for the main branch, and NAME@BRANCH for others."""
 
 import hashlib
 import json
@@ -49,15 +49,25 @@ class MockHub:
     def answer(self, method, path):
         self.asked.append(path)
         found = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)(?:/(resolve|revision|tree)/([^/]+))?/?(.*)", path)
-        repo, kind, _revision, file = (unquote(part or "") for part in found.groups()) if found else [""] * 4
-        folder, commit = self.root / repo, hashlib.sha1(repo.encode()).hexdigest()
-        if not repo or not folder.is_dir():
+        repo, kind, revision, file = (unquote(part or "") for part in found.groups()) if found else [""] * 4
+        if not repo or not (self.root / repo).is_dir():
             return 404, {"X-Error-Code": "RepoNotFound"}, b""
+        branches = {"main": repo} | {
+            each.name.partition("@")[2]: str(each.relative_to(self.root)) for each in self.root.glob(f"{repo}@*")
+        }
+        commits = {branch: hashlib.sha1(folder.encode()).hexdigest() for branch, folder in branches.items()}
+        if file == "refs":
+            refs = [{"name": name, "ref": f"refs/heads/{name}", "targetCommit": sha} for name, sha in commits.items()]
+            return 200, {}, json.dumps({"branches": refs, "tags": [], "converts": []}).encode()
+        branch = next((name for name, sha in commits.items() if (revision or "main") in (name, sha)), None)
+        if branch is None:
+            return 404, {"X-Error-Code": "RevisionNotFound"}, b""
+        folder, commit = self.root / branches[branch], commits[branch]
         if file and not (folder / file).is_file():
             return 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}, b""
         if kind == "resolve":
             content = (folder / file).read_bytes()
-            self.downloads += [f"{repo}/{file}"] * (method == "GET")
+            self.downloads += [f"{branches[branch]}/{file}"] * (method == "GET")
             return 200, {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha1(content).hexdigest()}"'}, content
         files = sorted(folder.iterdir())
         if kind == "tree":

@@ -15,6 +15,7 @@ from focality.models.adapters import Adapter, with_lora
 from focality.models.check import CheckedModel
 from focality.models.comparison import Work
 from focality.models.tokens import encode_examples
+from focality.models.whole_weights import learnt_by
 from focality.tasks.sampling import DataSettings, Sampler, held_out
 from focality.training.curriculum import Batch, Curriculum, Stage
 from tests import tiny
@@ -49,6 +50,12 @@ def test_two_stages_equal_a_plain_pytorch_loop(family, pieces, recompute):
     assert_trains_like(copy.deepcopy(model).eval(), model, pieces, recompute)
 
 
+@pytest.mark.parametrize(("family", "pieces", "recompute"), [("opt", 3, False), ("gpt2", 1, False), ("llama", 1, True)])
+def test_training_all_weights_equals_a_plain_pytorch_loop(family, pieces, recompute):
+    model = tiny.model(family).double()
+    assert_trains_like(copy.deepcopy(model), model, pieces, recompute, tolerance=1e-3)
+
+
 def assert_trains_like(plain, model, pieces=1, recompute=False, tolerance=1e-4, **options):
     """Gives the module that has trained `model`."""
     curriculum = Curriculum([stage("one", 17, 2, 8), stage("two", 20, 1, 16)], tiny.tokenizer("llama"))
@@ -69,7 +76,7 @@ def assert_trains_like(plain, model, pieces=1, recompute=False, tolerance=1e-4, 
             torch.nn.utils.clip_grad_norm_(plain.parameters(), 1)
             optimizer.step()
             schedule.step()
-    torch.testing.assert_close(Adapter.of(model).weights, Adapter.of(plain).weights, atol=tolerance, rtol=0)
+    torch.testing.assert_close(learnt_by(model).weights, learnt_by(plain).weights, atol=tolerance, rtol=0)
     return module
 
 
@@ -135,6 +142,7 @@ def test_the_library_needs_neither_hydra_nor_wandb():
     public = "Accuracy Focality InputError InteractionProbe Interactions LoraModule Method Probe Problem Prompt"
     assert [name for name in names if name[0] != "_"] == [
         *public.split(),
+        "TrainerProbe",
         "held_out",
         "load_model",
         "load_run",

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from focality.tasks.task_files import load_task as load_task
     from focality.tasks.words import Prompt as Prompt
     from focality.training.callbacks.probe import InteractionProbe as InteractionProbe
+    from focality.training.callbacks.trainer_probe import TrainerProbe as TrainerProbe
     from focality.training.metrics import Accuracy as Accuracy
     from focality.training.metrics import Focality as Focality
     from focality.training.module import LoraModule as LoraModule
@@ -32,6 +33,7 @@ _HOMES = {
     "Probe": "probe.probe",
     "Problem": "tasks.problem",
     "Prompt": "tasks.words",
+    "TrainerProbe": "training.callbacks.trainer_probe",
     "held_out": "tasks.sampling",
     "load_model": "analysis.load_model",
     "load_run": "runs.run",

@@ -27,6 +27,11 @@ def sha256(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
+def free_space(path: Path) -> int:
+    """In bytes, on the disk where this path is or will be."""
+    return shutil.disk_usage(next(place for place in (path, *path.absolute().parents) if place.exists())).free
+
+
 @contextmanager
 def whole(path: Path) -> Iterator[Path]:
     """Yield a place to write a file or a folder, and move it to `path` once it is on disk."""

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from rich import filesize
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
@@ -23,6 +24,14 @@ def duration(seconds: float) -> str:
     if seconds < 90 * 60:
         return f"{seconds / 60:.0f} min"
     return f"{seconds / 3600:.1f} h" if seconds < 48 * 3600 else f"{seconds / 86400:.1f} days"
+
+
+def disk_size(size: float) -> str:
+    """
+    >>> disk_size(3_750_000_000)
+    '3.8 GB'
+    """
+    return filesize.decimal(round(size))
 
 
 @contextmanager
@@ -52,3 +61,9 @@ def progress(label: str | None, total: float) -> Iterator[Callable[[float], None
 def is_first_process() -> bool:
     """The one that speaks and writes, by the variables that Lightning, torchrun and SLURM set."""
     return not any(os.environ.get(name, "0") != "0" for name in ("RANK", "LOCAL_RANK", "NODE_RANK", "SLURM_PROCID"))
+
+
+def say(message: str) -> None:
+    """Once, however many processes there are."""
+    if is_first_process():
+        console.print(message)

@@ -11,10 +11,13 @@ from focality.analysis.chosen_prompts import ChosenPrompts
 from focality.analysis.jobs import Jobs
 from focality.analysis.names import is_run, name_targets
 from focality.analysis.request import Request
+from focality.analysis.revisions import is_pattern
 from focality.analysis.targets import Target, TargetOpener
+from focality.analysis.timelines import TimelineOpener
 from focality.errors import InputError
 from focality.measure.cache import Cache
 from focality.measure.model_facts import ModelFacts
+from focality.models.hub import split_revision
 from focality.models.tap_names import TAPS
 from focality.probe.patch_sites import require_sites
 from focality.report.page import Report
@@ -29,8 +32,24 @@ from focality.terminal import console
 
 
 def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Report | None:
-    """Targets are run folders, checkpoints, PEFT adapters and models. None on all but the first process."""
+    """Targets are run folders, checkpoints or folders of them, adapters and models. Only the first process gets it."""
     request, names = request or Request(), name_targets(targets)
+    _require_sense(request, names)
+    facts = ModelFacts(Cache(request.cache_folder))
+    timelines = TimelineOpener(request, facts, several=len(names) > 1)
+    if request.timeline:
+        name = " to ".join([*names.values()][:: len(names) - 1])
+        stored, loaded = dict[str, History](), {name: timelines.of_list(names, name)}
+        names = {name: name}
+    else:
+        stored, loaded = _open(names, request, facts, timelines)
+    _require_between(request, {**loaded, **stored})
+    if not loaded:
+        return Report([Curves(run) for run in stored.values()], between=_spans(request))
+    return _measure(list(names), stored, loaded, request, facts)
+
+
+def _require_sense(request: Request, names: Mapping[str, str]) -> None:
     if (request.answer or request.contrast) and not request.prompt:
         raise InputError("--answer and --contrast go with --prompt. A file has them as columns.")
     if request.sites and not request.patch:
@@ -38,26 +57,39 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     require_sites(request.sites)
     if request.effects is False and (request.donors or request.max_grid is not None):
         raise InputError("--donors and --max-grid are for answer effects, which --no-effects leaves out.")
-    runs = {target: replace(RunFolder(target).history(), name=name) for target, name in names.items() if is_run(target)}
-    if request.between and not runs:
-        raise InputError("--between takes two epochs of a run, and no target is one.")
     if request.between and not request.between[0] < request.between[1]:
         raise InputError("--between takes an earlier epoch and then a later one.")
-    stored = {target: _narrowed(run, request) for target, run in runs.items() if request.is_answered_by(run.about)}
-    if len(stored) == len(names) and not request.needs_weights:
-        return Report([Curves(run) for run in stored.values()], between=_spans(request))
+    if request.timeline and len(names) < 2:
+        raise InputError("--timeline takes two or more targets. A run or a folder of checkpoints is one without it.")
+    if request.points is not None and not any(is_pattern(split_revision(target)[1]) for target in names):
+        raise InputError("--points goes with a pattern of revisions, such as 'EleutherAI/pythia-160m@step*'.")
+    if request.points is not None and request.points < 2:
+        raise InputError("--points takes at least 2.")
 
-    opener = TargetOpener(request, ModelFacts(Cache(request.cache_folder)), several=len(names) > 1)
+
+def _open(
+    names: Mapping[str, str], request: Request, facts: ModelFacts, timelines: TimelineOpener
+) -> tuple[dict[str, History], dict[str, Target]]:
+    """The runs whose tables answer the request, and the targets whose weights are needed."""
+    runs = {target: replace(RunFolder(target).history(), name=name) for target, name in names.items() if is_run(target)}
+    stored = {target: _narrowed(run, request) for target, run in runs.items() if request.is_answered_by(run.about)}
     loaded = {}
     for target, name in names.items():
-        if target not in runs:
-            loaded[target] = opener.model_or_adapter(target, name)
-        elif target not in stored or request.needs_weights:
-            loaded[target] = opener.run(runs[target], RunFolder(target))
-    for epoch, target in product(request.between or (), runs):
-        moments = runs[target].moments if target in stored else [each.moment for each in loaded[target].weights]
-        moment_of(epoch, moments, names[target])
-    return _measure(list(names), stored, loaded, request, opener.facts)
+        if target in stored and not request.needs_weights:
+            continue
+        if target in runs and runs[target].about.is_from_train:
+            loaded[target] = TargetOpener(request, facts, several=len(names) > 1).run(runs[target], RunFolder(target))
+        else:
+            loaded[target] = timelines.open(target, name)
+    return stored, loaded
+
+
+def _require_between(request: Request, targets: Mapping[str, History | Target]) -> None:
+    moments = {target.name: target.moments for target in targets.values() if len(target.moments) > 1}
+    if request.between and not moments:
+        raise InputError("--between takes two epochs of a run or a timeline, and no target is one.")
+    for epoch, (name, own) in product(request.between or (), moments.items()):
+        moment_of(epoch, own, name)
 
 
 def _measure(
@@ -67,7 +99,6 @@ def _measure(
     request: Request,
     facts: ModelFacts,
 ) -> Report | None:
-    """`stored` are the runs whose tables answer the request, and `loaded` the targets whose weights are needed."""
     everything = [stored.get(target) or loaded[target] for target in order]
     about = next((target.about for target in everything if target.about), None)  # it gives the request's defaults
     taps = [tap for tap in TAPS if all(tap in facts.taps(target.weights[0].base) for target in loaded.values())]
@@ -92,7 +123,7 @@ def _measure(
     }
     noise = [jobs.noise(target, probed, method) for target in loaded.values() if request.noise]
     patched = (prompts if only_prompts else probed or answered) if request.patch else ()
-    patchings = jobs.patching([each for target in loaded.values() for each in target.weights], patched)
+    patchings = jobs.patching(list(loaded.values()), patched)
 
     if not jobs.queue.work():
         return None

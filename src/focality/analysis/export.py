@@ -15,8 +15,10 @@ from focality.analysis.request import Request
 from focality.report.csv_text import csv_bytes
 from focality.report.page import Report
 from focality.report.patch_figures import PatchStudy
+from focality.report.run_figures import tracked_figures
 from focality.runs.frames import concat, labelled, to_parquet
-from focality.stats.curves import stacked
+from focality.stats.curves import Curves, stacked
+from focality.training.scalars import scalars_of, without_gaps
 
 _CURVES: tuple[str, ...] = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
 _CURVES += ("accuracy_by_operation", "mistakes", "effects_by_band", "effects_by_layer", "onset")
@@ -55,6 +57,24 @@ def log_to_wandb(report: Report, folder: Path, project: str) -> None:
     if logger := wandb_logger(folder, project=project, job_type="analysis", name=folder.resolve().name):
         figures = {f"{i}-{f.name}": f for i, section in enumerate(report.sections(), 1) for f in section.figures}
         logger.log_figures(figures, {"summary": report.summary, "findings": report.findings} if report.targets else {})
+        logger.finalize("success")
+    for target in report.targets:
+        if target.is_run and not target.about.is_from_train:
+            _log_timeline(target, folder, project)
+
+
+def _log_timeline(timeline: Curves, folder: Path, project: str) -> None:
+    """As a W&B run of its own, with the keys that train.py logs."""
+    from focality.training.wandb_logger import wandb_logger
+
+    if logger := wandb_logger(folder, project=project, job_type="timeline", name=timeline.name):
+        about = timeline.about
+        logger.log_hyperparams({"model": about.model, "method": str(about.method), "axis": about.axis})
+        for moment in timeline.measured:
+            if tables := timeline.history.read(moment):
+                scalars = scalars_of(tables, about.first_layer_is_blind)
+                logger.log_metrics(without_gaps(scalars) | {"epoch": moment.epoch})
+        logger.log_figures(tracked_figures(timeline), {"epoch": timeline.last_moment.epoch})
         logger.finalize("success")
 
 

@@ -1,6 +1,7 @@
 """The jobs of an analysis. Each method queues some, and gives a function that reads their results later."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 import pandas as pd
@@ -12,8 +13,9 @@ from focality.games.interactions import Interactions
 from focality.games.roles import Typology
 from focality.journal import from_array
 from focality.measure.job import Job, Study
-from focality.measure.job_queue import JobQueue, Weights
+from focality.measure.job_queue import JobQueue
 from focality.measure.model_facts import ModelFacts
+from focality.models.location import ModelLocation
 from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.report.patch_figures import PatchStudy
@@ -23,7 +25,8 @@ from focality.runs.history import History
 from focality.tasks.problem import Problem
 from focality.tasks.shots import FormatSettings
 
-_FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings")
+_FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings", "shape")
+_KEPT_TABLES = 8  # of a target's moments. The others are made again, since a long timeline's would fill the memory
 
 
 class Jobs:
@@ -37,14 +40,18 @@ class Jobs:
         """Accuracy, answer effects and focality of each of the target's weights."""
         abouts = {method: self._about(target, method) for method in methods}
         job = Job(answered, probed, methods, self._request.arithmetic).and_effects(self._effects)
-        results = {weights.moment: self.queue.add(weights, job) for weights in target.weights}
+        results = {each.moment: self.queue.add(each, job, may_vanish=bool(target.axis)) for each in target.weights}
+        results |= {
+            moment: job.recall(fingerprint, self._facts.cache) for moment, fingerprint in target.deleted.items()
+        }
 
         def read(method: Method) -> History:
-            facts = set(target.samples["fact"].unique())
-            measured = {moment: found.tables(method, facts).at(moment) for moment, found in results.items()}
-            blind = any(found.first_layer_is_blind(method) for found in results.values())
+            moments = [moment for moment in target.moments if not results[moment].remaining().items]
+            blind = any(results[moment].first_layer_is_blind(method) for moment in moments)
             about = abouts[method].model_copy(update={"first_layer_is_blind": blind})
-            return History.of(target.name, about, target.samples, measured)
+            facts = set(target.samples["fact"].unique()) if about.is_from_train else None
+            tables = lru_cache(_KEPT_TABLES)(lambda moment: results[moment].tables(method, facts).at(moment))
+            return History(target.name, about, target.samples, moments, tables)
 
         return read
 
@@ -73,14 +80,15 @@ class Jobs:
 
         return read
 
-    def patching(self, weights: Sequence[Weights], problems: Sequence[Problem]) -> Callable[[], list[PatchStudy]]:
-        """Each of the weights, and their change from the ones before if those have the same base model."""
+    def patching(self, targets: Sequence[Target], problems: Sequence[Problem]) -> Callable[[], list[PatchStudy]]:
+        """Each of their weights, and its change from the ones before if those are of the same target or base model."""
         job = Job(arithmetic=self._request.arithmetic, patched=problems, sites=self._request.sites)
-        results = {each: self.queue.add(each, job) for each in weights if problems}
+        owners = {weights: target.name for target in targets for weights in target.milestones}
+        results = {each: self.queue.add(each, job) for each in owners if problems}
 
         def read() -> list[PatchStudy]:
             studies = {each: PatchStudy(each.name, found.patching()) for each, found in results.items()}
-            alike = [(first, second) for first, second in pairwise(studies) if first.base == second.base]
+            alike = [(a, b) for a, b in pairwise(studies) if a.base == b.base or owners[a] == owners[b]]
             return [*studies.values(), *(studies[second].minus(studies[first]) for first, second in alike)]
 
         return read
@@ -112,7 +120,26 @@ class Jobs:
         return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore], taps)
 
     def _about(self, target: Target, method: Method) -> About:
-        fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about}
+        fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about and not target.axis}
+        fields |= {"axis": target.axis or "epoch", "notes": tuple(target.notes)}
         fields |= {"prompt_format": self._format, "effects": self._effects}
-        fields["untuned"] = not any(weights.adapter for weights in target.weights)
+        fields["untuned"] = not (target.axis or any(weights.adapter for weights in target.weights))
+        if target.axis:
+            self._require_alike(target, method)
         return self._facts.about(target.weights[0].base, method).model_copy(update=fields)
+
+    def _require_alike(self, timeline: Target, method: Method) -> None:
+        """Its curves join each layer, and each answer's token, from one moment to the next."""
+
+        def traits(base: ModelLocation) -> dict[str, object]:
+            about, tokens = self._facts.about(base, method), self._facts.sample_tokens(base)
+            return {"number of layers": about.layers, "mask token": about.mask_token, "tokenizer": tokens}
+
+        first, *others = {weights.base: weights for weights in reversed(timeline.weights)}.values()
+        for other in others:
+            for name, value in traits(other.base).items():
+                if value != traits(first.base)[name]:
+                    raise InputError(
+                        f"{other.base.name} and {first.base.name} differ in their {name}, so they cannot be on one "
+                        "timeline. Give them as separate targets to compare them."
+                    )

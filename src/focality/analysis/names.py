@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from focality.models.hub import split_revision
 from focality.runs.folder import RunFolder
 
 
 def name_targets(typed: Sequence[str | Path]) -> dict[str, str]:
     """Each distinct target, with the shortest ending of its path that tells it from the others."""
     targets = [target for each in typed for target in _expand(str(each))]
-    by_path = {Path(target).expanduser().resolve(): target for target in targets}
+    by_path = {_as_path(target): target for target in targets}
     parts = {
         target: [part for part in path.parts[1:] if part not in ("checkpoints", "adapters")] or [target]
         for path, target in by_path.items()
@@ -25,8 +26,15 @@ def name_targets(typed: Sequence[str | Path]) -> dict[str, str]:
 
 
 def is_run(target: str) -> bool:
-    """A stage's adapter also has its run's description."""
-    return RunFolder(target).has_begun() and not (Path(target).expanduser() / "adapter_config.json").exists()
+    """A stage's adapter also has its run's description, and a callback may write its run beside an adapter."""
+    folder = RunFolder(target)
+    return folder.has_begun() and (folder.moments_file.exists() or not (folder.path / "adapter_config.json").exists())
+
+
+def _as_path(target: str) -> Path:
+    """The slashes of a revision such as refs/pr/1 do not divide its name."""
+    model, revision = split_revision(target)
+    return Path(f"{model}@{revision.replace('/', '-')}" if revision else target).expanduser().resolve()
 
 
 def _expand(target: str) -> list[str]:

@@ -54,6 +54,8 @@ class Request:
     patch: bool = False
     sites: Sequence[str] = ()
     between: tuple[float, float] | None = None
+    timeline: bool | None = None
+    points: int | None = None
 
     @property
     def chooses_prompts(self) -> bool:

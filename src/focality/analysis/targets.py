@@ -1,7 +1,8 @@
 """The targets that have to be run, and which weights each of them stands for."""
 
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import product
 from pathlib import Path
 
@@ -12,10 +13,12 @@ from focality.errors import InputError, blaming
 from focality.measure.job_queue import Weights
 from focality.measure.model_facts import ModelFacts
 from focality.measure.provenance import Provenance, run_around
+from focality.models.hub import split_revision
 from focality.models.location import ModelLocation, locate_adapter
-from focality.runs.about import About
+from focality.runs.about import About, Axis
 from focality.runs.folder import RunFolder
 from focality.runs.history import History
+from focality.runs.schedule import Moment
 from focality.runs.tables import samples_table
 from focality.terminal import console
 
@@ -23,9 +26,21 @@ from focality.terminal import console
 @dataclass(frozen=True)
 class Target:
     name: str
-    weights: list[Weights]  # one, except for a run
+    weights: list[Weights]  # one, except for a run or a timeline
     samples: pd.DataFrame
     about: About | None = None  # of the run that it comes from
+    axis: Axis | None = None  # only a timeline has one
+    deleted: Mapping[Moment, str] = field(default_factory=dict)  # the fingerprints of checkpoints that are gone
+    notes: Sequence[str] = ()
+
+    @property
+    def moments(self) -> list[Moment]:
+        return sorted([*(each.moment for each in self.weights), *self.deleted], key=lambda moment: moment.epoch)
+
+    @property
+    def milestones(self) -> list[Weights]:
+        """A timeline's first and last weights, since it has no stages."""
+        return list(dict.fromkeys([self.weights[0], self.weights[-1]])) if self.axis else self.weights
 
 
 class TargetOpener:
@@ -51,7 +66,9 @@ class TargetOpener:
         """The run before training, after each stage, and where it has got to."""
         about, schedule = run.about, run.about.schedule(run.samples)
         base = self._base(str(folder.path), ModelLocation(about.model, about.revision, about.tokenizer), about, folder)
-        start = self._provenance.start_adapter(about, base, folder)
+        start = self._provenance.start(about, base, folder)
+        if about.keeps_its_start and not start:
+            raise InputError(f"{folder.checkpoint(0)} is missing or damaged. Give the run's other checkpoints by name.")
         weights = [Weights(f"{run.name}, epoch 0", base, start, schedule.epoch_end(0))]
         latest = max(folder.checkpoint_epochs(), default=0)
         ends = [stage.end for stage in about.stages if stage.end <= latest or folder.adapter(stage.name).exists()]
@@ -90,7 +107,7 @@ class TargetOpener:
         errors = []
         for choice in dict.fromkeys(choices):
             try:
-                base = self._locate_base(target, recorded, *choice)
+                base = self._locate_base(target, recorded, *choice).with_shape(about.shape)
                 self._provenance.require_base(about, base, folder)
                 return base
             except InputError as error:
@@ -101,7 +118,7 @@ class TargetOpener:
         self, target: str, recorded: ModelLocation, model: str | None, tokenizer: str | None
     ) -> ModelLocation:
         if model:
-            base = ModelLocation.find(model)
+            base = ModelLocation.find(*split_revision(model))
             if Path(base.name) == Path(target).expanduser().resolve():
                 raise InputError(f"{target} holds the adapter, so as its base model it would be adapted twice.")
         else:
@@ -116,6 +133,9 @@ class TargetOpener:
 def _locate(target: str) -> ModelLocation | Path:
     """A model, or the path of a checkpoint or an adapter."""
     path = Path(target).expanduser()
+    model, revision = split_revision(target)
+    if revision and Path(model).expanduser().is_dir():
+        raise InputError(f"{model} is a folder, and only a model on the hub has revisions such as {revision}.")
     if path.is_file() or path.suffix == ".ckpt" or (path / "adapter_config.json").is_file():
         return path
     if path.is_dir() and not (path / "config.json").is_file():
@@ -125,8 +145,8 @@ def _locate(target: str) -> ModelLocation | Path:
         hint = f" It holds some, such as {inside[0]}." if inside else ""
         raise InputError(f"The folder {target} is not a run, a PEFT adapter or a model.{hint}")
     try:
-        return ModelLocation.find(target)
+        return ModelLocation.find(model, revision)
     except InputError:
         with suppress(InputError):
-            return locate_adapter(target)
+            return locate_adapter(model, revision)
         raise

@@ -19,9 +19,14 @@ def _option(help: str, **options: Any) -> Any:
 @app.command(no_args_is_help=True)
 def command(
     targets: Annotated[
-        list[str], typer.Argument(help="Run folders, checkpoints, PEFT adapters, model ids or folders.")
+        list[str],
+        typer.Argument(help="Runs, checkpoints or a folder of them, adapters, models, MODEL@REVISION, 'MODEL@step*'."),
     ],
     out: Annotated[Path | None, _option("Where to write; by default a new folder in outputs/.")] = None,
+    timeline: Annotated[
+        bool | None, _option("The targets are one training, in this order. Or: a folder is only the model in it.")
+    ] = None,
+    points: Annotated[int | None, _option("How many revisions of 'MODEL@step*' to take; by default 10.", min=2)] = None,
     prompt: Annotated[list[str] | None, _option("A text to look at closely. Repeat it for several.")] = None,
     layer: Annotated[int | None, _option("The layer for --prompt; by default the last.", min=1)] = None,
     answer: Annotated[list[str] | None, _option("The right answer to each --prompt.")] = None,
@@ -56,7 +61,7 @@ def command(
         list[str] | None, _option("To patch, with commas: residual, attention_output, mlp_output, heads or head_N.")
     ] = None,
     between: Annotated[
-        tuple[float, float] | None, _option("Two epochs of a run, for the change of each layer.")
+        tuple[float, float] | None, _option("Two epochs of a run or a timeline, for the change of each layer.")
     ] = None,
     sensitivity: Annotated[
         bool, typer.Option("--sensitivity", help="Repeat the findings under other methods.")
@@ -122,6 +127,8 @@ def command(
             patch=patch,
             sites=_split(sites),
             between=between,
+            timeline=timeline,
+            points=points,
         )
         folder = OutFolder(out)
         folder.require_writable(export.file_names(request, len(name_targets(targets))))

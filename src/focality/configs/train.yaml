@@ -15,6 +15,9 @@ requeue: false
 model:
   revision: null
   tokenizer: null
+  shape: null
+
+tuning: lora  # or full, or scratch
 
 lora:
   rank: 8
@@ -24,7 +27,7 @@ lora:
   start_from: null
 
 optimizer:
-  learning_rate: 8.0e-4
+  learning_rate: ${focality.choose:${tuning},{lora:8.0e-4,full:5.0e-5,scratch:1.0e-3}}
   max_grad_norm: 1.0
 
 data:
@@ -75,6 +78,7 @@ probe:
   answer_token: 1
   tasks: null
   every_n_steps: null
+  keep_games: false
   arithmetic: auto
 
 effects:

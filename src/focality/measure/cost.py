@@ -9,10 +9,12 @@ from focality.models.hardware import matmul_rate, require_memory
 from focality.models.parts import Parts
 from focality.probe.method import Method
 from focality.probe.plan import Plan
+from focality.runs import raw_games
 from focality.runs.readings import not_probed_notice
 
 _KEPT_BYTES = 2 * SHUFFLES  # of a prompt, layer and type: its shuffles in float16, the largest part
 _ROW_BYTES = 72  # of a row of the focality table, with the profiles that it is made from
+_GAME_COPIES = 4  # that are in memory as kept games are packed and written
 
 
 class Cost(NamedTuple):
@@ -21,6 +23,7 @@ class Cost(NamedTuple):
     effects: int
     patching: int
     head_rows: int  # features that the probe puts through the whole head
+    game_bytes: int  # of the scores that are kept, if any are
     arithmetic: str
     left_out: Sequence[str]  # for each prompt that cannot be probed, the reason
 
@@ -52,7 +55,11 @@ def forward_seconds(nodes: float, parts: Parts, accelerator: str) -> float:
     return 2 * nodes * parts.block_weights / (0.75 * matmul_rate(accelerator))
 
 
-def require_room(plans: Sequence[Plan]) -> None:
+def bytes_of_games(plan: Plan) -> int:
+    return raw_games.BYTES * plan.columns * sum(prompt.subsets for prompt in plan.encoded.values())
+
+
+def require_room(plans: Sequence[Plan], game_bytes: int = 0) -> None:
     """One group's scores are in memory at a time, with working copies of one game's. All prompts' tables stay."""
     scores = tables = 0
     for plan in plans:
@@ -65,3 +72,4 @@ def require_room(plans: Sequence[Plan]) -> None:
         "Probe fewer prompts." if tables > scores else "Join words into [[phrases]], so that there are fewer players."
     )
     require_memory(scores + tables, "The probe's scores and tables", advice)
+    require_memory(scores + tables + _GAME_COPIES * game_bytes, "The games that are kept", "Probe fewer prompts.")

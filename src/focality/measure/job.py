@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from focality.games.focality import Profile
 from focality.games.roles import CONTEXT, Typology
@@ -16,11 +17,13 @@ from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import Method
 from focality.probe.patch_tables import Patching
 from focality.runs.frames import from_parquet
+from focality.runs.raw_games import games_table
 from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_table, effects_table, focality_table
 from focality.tasks.answers import Continuation
 from focality.tasks.problem import Problem
 
 ANSWERS, EFFECTS, PATCHES = "answers", "effects", "patches"
+_ARRAYS = *Profile._fields, "scores"  # of a ProbedPrompt
 
 
 class Study(NamedTuple):
@@ -54,6 +57,7 @@ class Job:
     effects: EffectSettings = field(default_factory=EffectSettings)
     patched: Sequence[Problem] = ()
     sites: Sequence[str] = ()
+    keeps_games: bool = False  # the probed prompts' scores, and not only their focality
 
     def and_effects(self, settings: EffectSettings) -> "Job":
         return replace(self, with_effects=settings.chosen(self.answered), effects=settings)
@@ -72,7 +76,7 @@ class Job:
         if isinstance(item, Study):
             return key_of(weights, item.method, self.arithmetic, "study", item.problem.key, item.problem.prompt.players)
         if isinstance(item, Method):
-            return key_of(weights, item, self.arithmetic, self._probed_key)
+            return key_of(weights, item, self.arithmetic, self._probed_key, self.keeps_games)
         if item == EFFECTS:
             return key_of(weights, item, self.arithmetic, self.effects.resampling, _with_origins(self.with_effects))
         if item == PATCHES:
@@ -143,7 +147,7 @@ class Results:
     def patching(self) -> Patching:
         return Patching(*(from_parquet(self.found[PATCHES][name].tobytes()) for name in Patching._fields))
 
-    def tables(self, method: Method, trained_facts: Collection[str] = ()) -> Tables:
+    def tables(self, method: Method, trained_facts: Collection[str] | None = None) -> Tables:
         problems, probed = self.probed(method)
         notes = {
             "not_probed": self.not_probed(method),
@@ -157,6 +161,9 @@ class Results:
             effects=effects_table(*self.effects()),
         )
 
+    def games(self, method: Method) -> pd.DataFrame | None:
+        return games_table(*self.probed(method)) if self.job.keeps_games and self.job.probed else None
+
 
 def pack_route(route: Route | None) -> Arrays:
     return {"route": to_array(route)} if route else {}
@@ -168,20 +175,20 @@ def route_in(arrays: Arrays) -> Route:
 
 def pack_probed(probed: Mapping[int, ProbedPrompt]) -> Arrays:
     """Keyed by any numbers. A few long arrays are far quicker to store than many short ones."""
-    profiles = [each.profile for each in probed.values()]
-    arrays = dict(zip(Profile._fields, map(np.concatenate, zip(*profiles, strict=True)), strict=True))
+    own_arrays = [(*each.profile, each.scores) for each in probed.values()]
+    arrays = dict(zip(_ARRAYS, map(np.concatenate, zip(*own_arrays, strict=True)), strict=True))
     return arrays | {
         "keys": np.array(list(probed)),
-        "sizes": np.array([list(map(len, profile)) for profile in profiles]),
-        "texts": to_array([each[1:] for each in probed.values()]),
+        "sizes": np.array([list(map(len, own)) for own in own_arrays]),
+        "texts": to_array([each[1:-1] for each in probed.values()]),
     }
 
 
 def unpack_probed(arrays: Arrays) -> dict[int, ProbedPrompt]:
     ends = arrays["sizes"].cumsum(0)[:-1].T
-    fields = [np.split(arrays[name], cuts) for name, cuts in zip(Profile._fields, ends, strict=True)]
-    profiles = map(Profile._make, zip(*fields, strict=True))
+    fields = [np.split(arrays[name], cuts) for name, cuts in zip(_ARRAYS, ends, strict=True)]
     found = [
-        ProbedPrompt(profile, *texts) for profile, texts in zip(profiles, from_array(arrays["texts"]), strict=True)
+        ProbedPrompt._make([Profile._make(profile), *texts, scores])
+        for *profile, scores, texts in zip(*fields, from_array(arrays["texts"]), strict=True)
     ]
     return dict(zip(arrays["keys"].tolist(), found, strict=True))

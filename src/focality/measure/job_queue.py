@@ -2,18 +2,21 @@
 
 import gc
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from focality.cluster import cluster_environment
 from focality.errors import InputError, blaming
+from focality.files import free_space
 from focality.measure.job import Job, Results
 from focality.measure.model_facts import ModelFacts, SavedAdapter
+from focality.models import hub
 from focality.models.location import ModelLocation
 from focality.models.route import Route, worst
 from focality.runs.schedule import Moment
-from focality.terminal import console, duration, is_first_process
+from focality.terminal import console, disk_size, duration, is_first_process, say
 
 if TYPE_CHECKING:
     import torch
@@ -32,6 +35,15 @@ class Weights:
     adapter: SavedAdapter | None = None
     moment: Moment = field(default_factory=Moment)
 
+    def fingerprint(self, facts: ModelFacts) -> str:
+        return facts.fingerprint(self.base) + (self.adapter.fingerprint if self.adapter else "")
+
+    @property
+    def is_deleted(self) -> bool:
+        """A live job deletes its older checkpoints."""
+        path = self.adapter.path if self.adapter else None if self.base.revision else Path(self.base.name)
+        return path is not None and not path.exists()
+
     def load(self, base: "ModelSource") -> Any:
         from focality.runs.checkpoint import Checkpoint
 
@@ -49,11 +61,13 @@ class JobQueue:
     def __init__(self, facts: ModelFacts, accelerator: str, devices: int = 1) -> None:
         self._facts, self._accelerator, self._devices = facts, accelerator, devices
         self._jobs: list[tuple[Weights, str, Results]] = []
-        self._measurer: tuple[ModelLocation, Measurer] | None = None
+        self._needed: set[Weights] = set()
+        self._measurer: tuple[object, Measurer] | None = None
 
-    def add(self, weights: Weights, job: Job) -> Results:
-        """The results are complete once `work` has returned."""
-        fingerprint = self._facts.fingerprint(weights.base) + (weights.adapter.fingerprint if weights.adapter else "")
+    def add(self, weights: Weights, job: Job, *, may_vanish: bool = False) -> Results:
+        """The results are complete once `work` has returned, unless the weights may vanish, and have."""
+        self._needed |= set() if may_vanish else {weights}
+        fingerprint = weights.fingerprint(self._facts)
         results = job.recall(fingerprint, self._facts.cache)
         self._jobs.append((weights, fingerprint, results))
         return results
@@ -70,13 +84,23 @@ class JobQueue:
             self._announce(missing, accelerator)
         device, team = self._launch(accelerator)
         for weights, jobs in self._by_weights(team.from_first(lambda: missing)).items():
-            model = weights.load(self._facts.source(weights.base)).to(device)
-            for fingerprint, results in jobs:
-                measurer, cache = self._measurer_for(weights.base), self._facts.cache
-                results.found.update(measurer.measure(model, results.job, fingerprint, cache, team, weights.name).found)
-            del model
+            self._measure(weights, jobs, device, team)
             gc.collect()  # one model in memory at a time
         return team.rank == 0
+
+    def _measure(self, weights: Weights, jobs: list[tuple[str, Results]], device: "torch.device", team: "Team") -> None:
+        try:
+            measurer, model = self._measurer_for(weights.base), weights.load(self._facts.source(weights.base))
+        except InputError:
+            if weights in self._needed or not weights.is_deleted:
+                raise
+            model = None
+        if any(team.gather(model is None)):
+            say(f"{weights.name} has been deleted since the analysis began, and is left out.")
+            return
+        model, cache = model.to(device), self._facts.cache
+        for fingerprint, results in jobs:
+            results.found.update(measurer.measure(model, results.job, fingerprint, cache, team, weights.name).found)
 
     def routes(self) -> pd.DataFrame:
         """Once the work is done, what the check of each model found."""
@@ -94,12 +118,13 @@ class JobQueue:
         return jobs
 
     def _measurer_for(self, base: ModelLocation) -> "Measurer":
-        """Only the latest is kept, since its plans are large."""
+        """Only the latest is kept, since its plans are large. The checkpoints of one job share it."""
         from focality.measure.measurer import Measurer
 
-        if self._measurer is None or self._measurer[0] != base:
-            source = self._facts.source(base)
-            self._measurer = base, Measurer(source.parts, source.tokenizer)
+        source = self._facts.source(base)
+        kind = source.parts, source.tokenizer_digest
+        if self._measurer is None or self._measurer[0] != kind:
+            self._measurer = kind, Measurer(source.parts, source.tokenizer)
         return self._measurer[1]
 
     def _launch(self, accelerator: str) -> tuple["torch.device", "Team"]:
@@ -118,8 +143,9 @@ class JobQueue:
         return fabric.device, Team.everyone()
 
     def _announce(self, missing: list[int], accelerator: str) -> None:
-        total = 0.0
-        for weights, jobs in self._by_weights(missing).items():
+        total, by_weights = 0.0, self._by_weights(missing)
+        _announce_download([weights.base for weights in by_weights])
+        for weights, jobs in by_weights.items():
             with blaming(weights.name, InputError):
                 costs = [self._measurer_for(weights.base).cost(results.remaining()) for _, results in jobs]
             parts = self._facts.source(weights.base).parts
@@ -135,3 +161,16 @@ class JobQueue:
             "To shorten it, choose fewer or shorter prompts with --count and --templates. "
             "An interrupted analysis continues where it stopped."
         )
+
+
+def _announce_download(bases: list[ModelLocation]) -> None:
+    size = hub.bytes_to_download((base.name, base.revision) for base in bases if base.revision and base.shape is None)
+    if not size:
+        return
+    folder = hub.cache_folder()
+    if size > (free := free_space(folder)):
+        raise InputError(
+            f"The weights are a download of {disk_size(size)}, and {folder} has {disk_size(free)} free. "
+            "Take fewer --points or targets, or move that folder with HF_HUB_CACHE."
+        )
+    console.print(f"To download: {disk_size(size)} of weights, into {folder}")

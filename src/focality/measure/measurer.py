@@ -10,7 +10,7 @@ from torch import nn
 from focality.games.interactions import Interactions
 from focality.journal import Arrays, Journal, to_array
 from focality.measure.cache import Cache, key_of
-from focality.measure.cost import Cost, head_rows, require_room
+from focality.measure.cost import Cost, bytes_of_games, head_rows, require_room
 from focality.measure.job import (
     ANSWERS,
     EFFECTS,
@@ -59,13 +59,15 @@ class Measurer:
         for problem, method in job.studies:
             work.append((Planner(self._parts, self._tokenizer)([problem], [method]), [method]))
         plans = [plan for plan, _ in work]
-        require_room(plans)
+        game_bytes = sum(map(bytes_of_games, plans)) * job.keeps_games
+        require_room(plans, game_bytes)
         return Cost(
             answering=answering,
             probing=sum(plan.estimated_nodes for plan in plans),
             effects=self._plan_effects(job).nodes if job.with_effects else 0,
             patching=self._patch_nodes(job) if job.patched else 0,
             head_rows=sum(head_rows(plan, methods, self._parts.layers) for plan, methods in work),
+            game_bytes=game_bytes,
             arithmetic=job.arithmetic,
             left_out=list({index: why for plan in plans for index, why in plan.left_out.items()}.values()),
         )
@@ -148,7 +150,7 @@ class Measurer:
                     advance(plan.unshared_nodes[group])
                 else:
                     games = probe.games(passes, plan, group, methods, journal, advance)
-                    found = [_reduced(game) for by_method in games for game in by_method]
+                    found = [_reduced(game, job.keeps_games) for by_method in games for game in by_method]
                     journal.put(name, pack_probed(dict(enumerate(found))) | pack_route(probe.route))
                     journal.drop(f"group {group}/")
                 for i, index in enumerate(members):
@@ -178,8 +180,11 @@ def _first_layer_is_blind(model: CheckedModel, item: Item) -> bool:
     return isinstance(method, Method) and model.first_layer_is_blind(method.tap)
 
 
-def _reduced(game: Interactions) -> ProbedPrompt:
-    return ProbedPrompt(game.profile(), game.sequence, game.target, game.contrast)
+def _reduced(game: Interactions, keeps_scores: bool) -> ProbedPrompt:
+    found = ProbedPrompt(game.profile(), game.sequence, game.target, game.contrast)
+    return (
+        found._replace(token_ids=list(map(int, game.token_ids)), scores=game.scores.ravel()) if keeps_scores else found
+    )
 
 
 def _by_pass(job: Job) -> list[list[Method]]:

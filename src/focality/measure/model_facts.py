@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from focality.models.loading import ModelSource
 
 _ADAPTER_FILES = ("adapter_config.json", "adapter_model.*", *RUN_FILES)
+_SAMPLE_TEXT = f"Subtracting, multiplying and dividing give 1.5 or -2,000:\n{' '.join(map(str, range(1001)))} 12+34=46"
 
 
 @dataclass(frozen=True)
@@ -67,16 +68,16 @@ class ModelFacts:
 
     def fingerprint(self, base: ModelLocation) -> str:
         """Changes whenever the model does."""
-        return repr((base.pinned() if base.revision else self.files(base), EXCEPTIONS))
+        return repr((base.pinned() if base.revision else self.files(base), base.shape, EXCEPTIONS))
 
     def source(self, base: ModelLocation) -> "ModelSource":
         return source_of(base, self.fingerprint(base))
 
     def about(self, base: ModelLocation, method: Method) -> About:
         def look() -> Arrays:
-            from focality.measure.description import describe_model
+            from focality.measure.description import describe_source
 
-            return {"about": np.array(describe_model(self.source(base), method).model_dump_json())}
+            return {"about": np.array(describe_source(self.source(base), method).model_dump_json())}
 
         return About.model_validate_json(
             self.cache.remember(look, base, self.fingerprint(base), method)["about"].item()
@@ -94,6 +95,15 @@ class ModelFacts:
 
         return self.cache.remember(look, self.fingerprint(base), text)["tokens"].item() == 1
 
+    def sample_tokens(self, base: ModelLocation) -> list[str]:
+        """Tokenizers that differ only in some added tokens give the same."""
+
+        def look() -> Arrays:
+            tokenizer = self.source(base).tokenizer
+            return {"tokens": np.array(tokenizer.convert_ids_to_tokens(tokenizer.encode(_SAMPLE_TEXT)))}
+
+        return self.cache.remember(look, self.fingerprint(base), "sample tokens")["tokens"].tolist()
+
     def adapter(self, path: Path) -> SavedAdapter:
         if not path.exists():
             raise InputError(f"There is no checkpoint or adapter {path}.")
@@ -110,10 +120,11 @@ def _read_adapter(path: Path) -> Arrays:
     from focality.runs.checkpoint import Checkpoint
 
     saved = Checkpoint.read(path)
+    config = getattr(saved.adapter, "config", {})  # whole weights are always from a run, which names their base
     fields = {
         "fingerprint": saved.adapter.fingerprint,
-        "base": saved.adapter.base,
-        "revision": saved.adapter.config.get("revision"),
+        "base": config.get("base_model_name_or_path") or "",
+        "revision": config.get("revision"),
         "about": saved.about.model_dump_json() if saved.about else None,
         "moment": saved.moment,
     }

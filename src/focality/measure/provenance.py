@@ -36,12 +36,12 @@ class Provenance:
                     f"model. Name a copy of the original with {self.option}."
                 )
 
-    def start_adapter(self, about: About, base: ModelLocation, folder: RunFolder) -> SavedAdapter | None:
-        """The run's own copy of it, or else what `lora.start_from` named if that is unchanged."""
+    def start(self, about: About, base: ModelLocation, folder: RunFolder) -> SavedAdapter | None:
+        """The run's own copy of its first weights, or else what `lora.start_from` named if that is unchanged."""
+        if about.keeps_its_start and (own := self.saved_at(folder, about, 0)):
+            return own
         if not about.start_from:
             return None
-        if own := self.saved_at(folder, about, 0):
-            return own
         original = self.facts.adapter(Path(about.start_from))
         if about.start_adapter:
             unchanged = original.fingerprint == about.start_adapter
@@ -85,7 +85,7 @@ class Provenance:
         for step in folder.measured_steps():
             if not (tables := folder.tables(about, step)) or (epoch := tables.accuracy["epoch"].iloc[0]) % 1:
                 continue
-            if step == 0 and not about.start_from:
+            if step == 0 and not about.keeps_its_start:
                 yield None, tables
             elif saved := self.saved_at(folder, about, int(epoch)):
                 yield saved, tables

@@ -66,12 +66,7 @@ class Adapter:
 
     @property
     def checksum(self) -> str:
-        """Of the weights, tensor by tensor, so that it does not depend on how a library lays out a file."""
-        digest = hashlib.sha256()
-        for name, weight in sorted(self.weights.items()):
-            digest.update(repr((name, tuple(weight.shape), weight.dtype)).encode())
-            digest.update(weight.flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()
+        return checksum_of(self.weights)
 
     @property
     def fingerprint(self) -> str:
@@ -145,6 +140,15 @@ class Adapter:
         unused = peft.set_peft_model_state_dict(model, dict(self.weights)).unexpected_keys
         if extra := [name for name in unused if name not in places]:  # PEFT saves some weights under two names
             raise InputError(f"{misfit}: there is no place for {extra[0]}.")
+
+
+def checksum_of(weights: dict[str, Tensor]) -> str:
+    """Tensor by tensor, so that it does not depend on how a library lays out a file."""
+    digest = hashlib.sha256()
+    for name, weight in sorted(weights.items()):
+        digest.update(repr((name, tuple(weight.shape), weight.dtype)).encode())
+        digest.update(weight.flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()
 
 
 def _whole_weight(path: str) -> str:

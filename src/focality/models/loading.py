@@ -1,8 +1,11 @@
 """Loading a model without rounding its weights."""
 
 import copy
+import hashlib
+import json
 import os
 from functools import cached_property
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -13,6 +16,7 @@ from transformers import AutoConfig, AutoTokenizer
 from focality.errors import InputError, blaming
 from focality.models.location import ModelLocation
 from focality.models.parts import Parts
+from focality.models.published import published
 from focality.models.tokens import require_offsets
 
 # For a model with only .bin weights, transformers would also fetch a converted copy, and wait for that at exit.
@@ -26,9 +30,23 @@ class ModelSource:
         self.location, self.name, self.revision = location, location.name, location.revision
         with blaming(f"Cannot read the configuration of {self.name}", OSError, ValueError):
             self.config = AutoConfig.from_pretrained(self.name, **self._options)
+        if location.shape is not None:
+            self.config = self._reshaped(json.loads(location.shape))
         self._auto_class = _auto_class(self.config, self.name)
         _require_unquantized(self.config, self.name)
         self.tokenizer = self._load_tokenizer()
+
+    def _reshaped(self, changes: dict[str, Any]) -> Any:
+        """It is made anew, since a configuration works out some of its fields from others."""
+        stored, _ = self.config.get_config_dict(self.name, revision=self.revision)
+        if unknown := [name for name in changes if not hasattr(self.config, name)]:
+            numbers = [name for name, value in stored.items() if type(value) is int and "token" not in name]
+            raise InputError(f"model.shape: {self.name} has no {unknown[0]!r}. Its sizes are: {', '.join(numbers)}.")
+        changes = {self.config.attribute_map.get(name, name): value for name, value in changes.items()}
+        if "num_hidden_layers" in changes and stored.get("layer_types"):
+            stored["layer_types"] = list(islice(cycle(stored["layer_types"]), changes["num_hidden_layers"]))
+        with blaming(f"model.shape does not suit {self.name}", Exception):  # its validation has classes of its own
+            return self.config.from_dict(stored | changes | {"dtype": "float32", "_name_or_path": self.name})
 
     def _load_tokenizer(self) -> Any:
         folder = self.location.tokenizer
@@ -58,9 +76,21 @@ class ModelSource:
     def parts(self) -> Parts:
         return Parts.of(self.skeleton)
 
+    @cached_property
+    def tokenizer_digest(self) -> str:
+        """The same for two copies of a tokenizer, as in the checkpoints of one job."""
+        tokenizer = self.tokenizer
+        rules = json.loads(tokenizer.backend_tokenizer.to_str()) | {"padding": None, "truncation": None}
+        mask = published(tokenizer.name_or_path).mask
+        return hashlib.sha256(
+            repr((rules, tokenizer.special_tokens_map, tokenizer.chat_template, mask)).encode()
+        ).hexdigest()
+
     def load(self) -> Any:
-        """The model on the CPU, in the dtype of its files."""
+        """The model on the CPU, in the dtype of its files. With a shape of its own, its weights are drawn at random."""
         config = copy.deepcopy(self.config)
+        if self.location.shape is not None:
+            return self._auto_class.from_config(config).eval()
         config.dtype = config.get_text_config().dtype = None  # it can name a narrower dtype than the files have
         with blaming(f"Cannot load the weights of {self.name}", OSError, RuntimeError, ValueError, SafetensorError):
             model, found = self._auto_class.from_pretrained(

@@ -1,21 +1,23 @@
 """Where a model is, and what its files hold. None of this needs torch."""
 
+import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from focality.errors import InputError, blaming, one_line
+from focality.errors import InputError, blaming
 from focality.files import sha256
+from focality.models import hub
 from focality.models.published import published
 
 # The files that decide a model's numbers. From each row, transformers reads the first kind that is there.
 _Kinds = Sequence[Sequence[Sequence[str]]]
+_CONFIGURATION: _Kinds = ((["config.json"],),)
 _MODEL: _Kinds = (
-    (["config.json"],),
-    (["model.safetensors"], ["model*.safetensors"], ["pytorch_model.bin"], ["pytorch_model*.bin"], ["*.safetensors"]),
+    *_CONFIGURATION,
+    hub.WEIGHT_FILES,
     (["generation_config.json"],),
     (["adapter_config.json", "adapter_model.*"],),  # transformers applies an adapter that lies beside a model
 )
@@ -39,6 +41,7 @@ class ModelLocation:
     name: str
     revision: str | None = None
     tokenizer: str | None = None  # an absolute folder, if the tokenizer is not the model's own
+    shape: str | None = None  # for training from scratch, JSON of changes to the configuration; its weights are unused
 
     @classmethod
     def find(cls, name: str, revision: str | None = None) -> Self:
@@ -47,7 +50,7 @@ class ModelLocation:
             if not (folder / "config.json").is_file():
                 raise InputError(f"The folder {name} holds no model: it has no config.json.")
             return cls(str(folder.resolve()))
-        return cls(name, _snapshot(name, revision or published(name).revision).name)
+        return cls(name, hub.snapshot(name, revision or published(name).revision).name)
 
     @classmethod
     def recorded(cls, name: str, revision: str | None) -> Self:
@@ -62,10 +65,13 @@ class ModelLocation:
             return self
         folder = Path(name).expanduser()
         if not folder.is_dir():
-            folder = _download(name, [*_TOKENIZER_FILES, "config.json"])
+            folder = hub.download(name, [*_TOKENIZER_FILES, "config.json"])
         if not has_tokenizer(folder):
             raise InputError(f"{name} has no tokenizer files.")
         return replace(self, tokenizer=str(folder.resolve()))
+
+    def with_shape(self, changes: Mapping[str, Any] | None) -> Self:
+        return replace(self, shape=None if changes is None else json.dumps(changes, sort_keys=True))
 
     @property
     def lacks_tokenizer(self) -> bool:
@@ -73,8 +79,9 @@ class ModelLocation:
 
     def digests(self, digest: Callable[[Path], str] = sha256) -> dict[str, str]:
         """The SHA-256 of each file that decides the model's numbers. A hub's model must have been loaded."""
-        folder = _snapshot(self.name, self.revision) if self.revision else Path(self.name)
-        return _digests(folder, _MODEL, digest) | _digests(Path(self.tokenizer or folder), _TOKENIZER, digest)
+        folder = hub.snapshot(self.name, self.revision) if self.revision else Path(self.name)
+        files = _MODEL if self.shape is None else _CONFIGURATION
+        return _digests(folder, files, digest) | _digests(Path(self.tokenizer or folder), _TOKENIZER, digest)
 
     def pinned(self) -> tuple[object, ...]:
         """For a hub's model, what decides its numbers. The commit stands for its files, with no download."""
@@ -85,15 +92,20 @@ def has_tokenizer(folder: Path) -> bool:
     return any((folder / name).is_file() for kind in _VOCABULARY for name in kind)
 
 
-def locate_adapter(name: str) -> Path:
+def holds_weights(folder: Path) -> bool:
+    """A model's or an adapter's."""
+    return any((folder / name).is_file() for name in ("config.json", "adapter_config.json"))
+
+
+def locate_adapter(name: str, revision: str | None = None) -> Path:
     """A checkpoint or an adapter's folder, which is downloaded if the name is a hub id."""
     path = Path(name).expanduser()
     if not path.exists() and not re.fullmatch(r"[\w.-]+/[\w.-]+(?<!\.ckpt)", name):
         raise InputError(f"There is no checkpoint or adapter {name}.")
     if not path.exists():
         with blaming(f"There is no checkpoint or adapter {name}", InputError):
-            commit = _snapshot(name, None, "adapter_config.json").name
-        path = _download(name, ["adapter_config.json", "adapter_model.*", *_TOKENIZER_FILES, *RUN_FILES], commit)
+            commit = hub.snapshot(name, revision, "adapter_config.json").name
+        path = hub.download(name, ["adapter_config.json", "adapter_model.*", *_TOKENIZER_FILES, *RUN_FILES], commit)
     return path.resolve()
 
 
@@ -103,35 +115,3 @@ def _digests(folder: Path, rows: _Kinds, digest: Callable[[Path], str]) -> dict[
         found = ([file for pattern in kind for file in sorted(folder.glob(pattern))] for kind in kinds)
         files += next(filter(None, found), [])
     return {file.name: digest(file) for file in files}
-
-
-def _download(name: str, patterns: list[str], revision: str | None = None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    with _hub_errors(name):
-        return Path(snapshot_download(name, revision=revision, allow_patterns=patterns))
-
-
-def _snapshot(name: str, revision: str | None, file: str = "config.json") -> Path:
-    """The folder in the hub's cache, which is named after its commit."""
-    from huggingface_hub import hf_hub_download
-
-    with _hub_errors(name):
-        return Path(hf_hub_download(name, file, revision=revision)).parent
-
-
-@contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
-    from huggingface_hub.errors import GatedRepoError
-
-    try:
-        yield
-    except GatedRepoError as error:
-        raise InputError(
-            f"The model {name} is gated. Ask for access at https://huggingface.co/{name}, then run `hf auth login`."
-        ) from error
-    except ValueError as error:
-        raise InputError(f"There is no file or folder {name}, and it is not a model id.") from error
-    except OSError as error:
-        reason = one_line(error.__cause__ or error).split(". ")[0]
-        raise InputError(f"{name} is not a folder, nor a model that the hub will serve ({reason}).") from error

@@ -109,10 +109,16 @@ def foreign_forward(outer: nn.Module) -> str | None:
     """The first module whose `forward` has been replaced, as offloading does. It would not call a twin's modules."""
     for name, module in outer.named_modules():
         forward = vars(module).get("_original_forward", vars(module).get("forward"))
-        is_its_own = getattr(forward, "__func__", None) is type(module).forward  # as removing an offload leaves it
-        if forward and not is_its_own and "_orig_mod" not in module._modules:
+        if forward and not _acts_as_its_own(forward, module) and "_orig_mod" not in module._modules:
             return name or type(module).__name__
     return None
+
+
+def _acts_as_its_own(forward: Any, module: nn.Module) -> bool:
+    """Removing an offload leaves the class's own. TRL's trainers put in one that differs only in computing a loss."""
+    function = getattr(forward, "__func__", None)
+    is_trls = getattr(function, "__globals__", {}).get("__package__") == "trl.trainer"
+    return function is type(module).forward or is_trls
 
 
 def stand_in(module: nn.Module, forward: Callable[..., Any]) -> Any:

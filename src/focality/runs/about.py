@@ -53,6 +53,7 @@ class About(Checked):
     tokenizer: str | None = None  # its folder, if it is not the model's own
     model_files: dict[str, str] | None = None  # the SHA-256 of the weights, configuration and tokenizer, by file
     start_adapter: str | None = None  # the fingerprint of the adapter that `lora.start_from` named
+    shape: dict[str, Any] | None = None  # for a model trained from scratch, the changes to that model's configuration
     method: Method
     prompt_format: FormatSettings = FormatSettings()
     effects: EffectSettings = EffectSettings(tasks=[])  # as they were measured
@@ -64,6 +65,7 @@ class About(Checked):
     stages: tuple[StageSpan, ...] = ()
     # What the `epoch` of its moments counts. A `position` is a place in a list, and its `stage` is that target's name.
     axis: Axis = "epoch"
+    notes: tuple[str, ...] = ()  # what a reader of its report must know
     settings: dict[str, Any] = Field(default_factory=dict)  # of train.py
     versions: dict[str, str] = Field(default_factory=library_versions)
     wandb_id: str | None = None
@@ -102,6 +104,16 @@ class About(Checked):
     @property
     def start_from(self) -> str | None:
         return self.settings["lora"]["start_from"]
+
+    @property
+    def tuning(self) -> str:
+        """`lora`, `full` or `scratch`."""
+        return self.settings.get("tuning", "lora")
+
+    @property
+    def keeps_its_start(self) -> bool:
+        """Whether the model of epoch 0 is not the base model, and so has a checkpoint."""
+        return bool(self.start_from) or self.tuning == "scratch"
 
     @property
     def data(self) -> DataSettings:

@@ -1,6 +1,5 @@
-"""Checkpoints: the adapter and the optimizer, as tensors and plain values. The base model is only named."""
+"""Checkpoints: what was learnt and the optimizer, as tensors and plain values. The base model is only named."""
 
-import io
 import json
 import zipfile
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import torch
 from focality.errors import InputError, blaming
 from focality.files import whole
 from focality.models.adapters import Adapter
+from focality.models.whole_weights import Learnt, WholeWeights
 from focality.runs.about import About, NewerFormat
 from focality.runs.folder import RunFolder
 from focality.runs.frames import from_parquet, to_parquet
@@ -24,7 +24,7 @@ from focality.runs.tables import samples_table
 class Checkpoint:
     """It carries its run's description and samples, so it can be analysed wherever it is copied to."""
 
-    adapter: Adapter
+    adapter: Learnt  # without LoRA, all the weights
     about: About | None = None  # None for an adapter that was trained elsewhere
     moment: Moment = field(default_factory=Moment)
     samples: pd.DataFrame = field(default_factory=lambda: samples_table({}))
@@ -38,20 +38,21 @@ class Checkpoint:
             "about": self.about.model_dump_json(),
             "moment": self.moment._asdict(),
             "samples": bytes_to_tensor(to_parquet(self.samples)),
-            "adapter_config": self.adapter.config,
+            "adapter_config": self.adapter.config if isinstance(self.adapter, Adapter) else None,
             "state_dict": self.adapter.weights,
             "optimizer": self.optimizer,
             "precision": self.precision,
             "callbacks": self.callbacks,
         }
-        buffer = io.BytesIO()
-        torch.save(content, buffer)  # torch would report a full disk as a damaged stream
-        with whole(path) as scratch:
-            scratch.write_bytes(buffer.getbuffer())
+        with whole(path) as scratch, scratch.open("wb") as file:
+            try:
+                torch.save(content, file)
+            except RuntimeError as error:  # torch reports a full disk as a damaged stream
+                raise error.__context__ or error from None
 
     def write_adapter(self, folder: Path) -> None:
         """A folder for plain PEFT, which also says what the adapter was trained on."""
-        assert self.about is not None
+        assert self.about is not None and isinstance(self.adapter, Adapter)
         with whole(folder) as scratch:
             self.adapter.write(scratch)
             RunFolder(scratch).write_about(self.about)
@@ -96,8 +97,9 @@ class Checkpoint:
             except Exception as error:  # torch's own message would advise running the file's code
                 raise InputError(f"{path} is not a focality checkpoint.") from error
         with blaming(f"The checkpoint {path} is damaged", KeyError, TypeError, ValueError):
+            config, weights = content["adapter_config"], content["state_dict"]
             return cls(
-                Adapter(content["adapter_config"], content["state_dict"]),
+                WholeWeights(weights) if config is None else Adapter(config, weights),
                 about,
                 Moment(**content["moment"]),
                 from_parquet(content["samples"].numpy().tobytes()),

@@ -10,6 +10,7 @@ FREE = (
     "requeue",
     "wandb",
     "loggers",
+    "probe.keep_games",
     "trainer.accelerator",
     "trainer.devices",
     "trainer.num_nodes",

@@ -15,11 +15,13 @@ from filelock import FileLock, Timeout
 from focality.errors import InputError, blaming
 from focality.files import SCRATCH_PREFIX, whole
 from focality.models.route import Route
-from focality.runs.about import About, NewerFormat
+from focality.runs.about import About, Axis, NewerFormat
 from focality.runs.frames import read_table, to_parquet
 from focality.runs.history import History
 from focality.runs.migration import with_mistakes
-from focality.runs.tables import Tables
+from focality.runs.moment_list import MomentList, on_an_axis
+from focality.runs.schedule import Moment
+from focality.runs.tables import GAMES, Tables
 
 
 class RunFolder:
@@ -28,14 +30,15 @@ class RunFolder:
         self.about_file = self.path / "run.json"
         self.samples_file = self.path / "samples.parquet"
         self.routes_file = self.path / "routes.json"
+        self.moments_file = self.path / "moments.json"  # only of another trainer's run
         self.report = self.path / "report.html"
         self.unfinished = self.path / "unfinished"  # the cache of the measurements in progress
-        self._measurements = self.path / "measurements"
+        self.measurements = self.path / "measurements"
         self._checkpoints = self.path / "checkpoints"
         self._adapters = self.path / "adapters"
 
     def measurement(self, step: int) -> Path:
-        return self._measurements / f"step_{step:07d}"
+        return self.measurements / f"step_{step:07d}"
 
     def checkpoint(self, epoch: int) -> Path:
         return self._checkpoints / f"epoch_{epoch:03d}.ckpt"
@@ -77,15 +80,15 @@ class RunFolder:
             scratch.write_text(json.dumps({work: route._asdict() for work, route in routes.items()}, indent=1))
 
     def measured_steps(self) -> list[int]:
-        return _numbers(self._measurements, "step_", "")
+        return _numbers(self.measurements, "step_", "")
 
     def checkpoint_epochs(self) -> list[int]:
         return _numbers(self._checkpoints, "epoch_", ".ckpt")
 
-    def tables(self, about: About, step: int) -> Tables | None:
+    def tables(self, about: About, step: int, folder: Path | None = None) -> Tables | None:
         """None if they are missing, damaged, or those of another run or step."""
         try:
-            tables = Tables.read(self.measurement(step), about.wandb_id)
+            tables = Tables.read(folder or self.measurement(step), about.wandb_id)
         except InputError:
             return None
         if not (tables.accuracy["step"] == step).all():
@@ -100,6 +103,8 @@ class RunFolder:
             if isinstance(error, NewerFormat) or not self.checkpoint_epochs():
                 raise
             raise InputError(f"{error} (train.py with resume={self.path} restores it from a checkpoint)") from error
+        if not about.is_from_train:
+            return self._listed_history(about, samples)
         schedule, steps = about.schedule(samples), self.measured_steps()
         if not self.unfinished.exists():  # otherwise the latest epoch that was saved may still be being measured
             steps += [schedule.epoch_end(epoch).step for epoch in self.checkpoint_epochs() if epoch <= schedule.epochs]
@@ -109,6 +114,28 @@ class RunFolder:
         return History(
             self.path.resolve().name, about, samples, moments, lambda moment: self.tables(about, moment.step)
         )
+
+    def _listed_history(self, about: About, samples: pd.DataFrame) -> History:
+        axis, folders = self._listed_folders()
+
+        def read(moment: Moment) -> Tables | None:
+            tables = self.tables(about, moment.step, folders[moment])
+            return tables and tables.at(moment)  # its epoch may have been corrected since
+
+        return History(self.path.resolve().name, about.model_copy(update={"axis": axis}), samples, list(folders), read)
+
+    def _listed_folders(self) -> tuple[Axis, dict[Moment, Path]]:
+        listed = MomentList.read(self.moments_file).moments
+        axis, moments = on_an_axis(list(listed.values()))
+        return axis, {moment: self.measurements / name for moment, name in zip(moments, listed, strict=True)}
+
+    def games(self, about: About, moment: Moment) -> pd.DataFrame:
+        folder = self.measurement(moment.step) if about.is_from_train else self._listed_folders()[1][moment]
+        if not (file := folder / f"{GAMES}.parquet").exists():
+            raise InputError(
+                f"{folder} has no games. They are kept with probe.keep_games=true, or a callback's keep_games=True."
+            )
+        return read_table(file, about.wandb_id)
 
     def write_about(self, about: About) -> None:
         with whole(self.about_file) as scratch:
@@ -121,7 +148,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """Be the folder's only writer. The system frees the lock even if the process is killed."""
-        lock = FileLock(self.path / ".lock", blocking=False)
+        lock = FileLock(self.path / ".lock", blocking=False, is_singleton=True)
         with blaming(f"Cannot write to {self.path}", OSError):
             self.path.mkdir(parents=True, exist_ok=True)
             try:
@@ -144,7 +171,10 @@ class RunFolder:
             raise InputError(
                 f"{self.path} already holds a run. Continue it with resume={self.path}, or set another output_dir."
             )
-        taken = [self._measurements, self._checkpoints, self._adapters, self.unfinished, self.report, self.routes_file]
+        self.require_no_results(samples, self._checkpoints, self._adapters, self.unfinished)
+
+    def require_no_results(self, samples: pd.DataFrame, *others: Path) -> None:
+        taken = [self.measurements, *others, self.report, self.routes_file, self.moments_file]
         if not self._holds(samples):
             taken.append(self.samples_file)
         for path in filter(Path.exists, taken):

@@ -33,6 +33,7 @@ def about_from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
     if settings := fields.get("settings"):
         settings["format"] = {"chat": False, "reply": REPLY, "prefix": "", "shots": 0, "digits": False}
         settings["probe"]["answer_token"] = 1
+        settings["tuning"] = "lora"
         settings["effects"] = EffectSettings(tasks=[]).model_dump()
         for task in settings["tasks"].values():
             task |= {"train_operands": None, "held_out_operands": None, "columns": None}

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from focality.errors import InputError
+from focality.models.adapters import checksum_of
 from focality.runs.about import About, NewerFormat
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
@@ -71,7 +72,8 @@ def inspect(folder: RunFolder, about: About, schedule: Schedule) -> Recovery:
 
     _check_description(recovery, folder)
     _check_measurements(recovery, folder, about, schedule, whole)
-    _check_adapters(recovery, folder, schedule, whole)
+    if about.tuning == "lora":
+        _check_adapters(recovery, folder, schedule, whole)
     # Damaged checkpoints are moved after the measurements. A kill in between then leaves no measured epoch
     # without its checkpoint file, which `_epochs_done` would refuse.
     recovery.aside += [folder.checkpoint(epoch) for epoch in damaged if epoch > recovery.done or not recovery.done]
@@ -90,6 +92,8 @@ def _epochs_done(folder: RunFolder, about: About, schedule: Schedule, whole: lis
     done, measured = max(whole, default=0), max(folder.measured_steps(), default=0)
     trained = [epoch for epoch in range(done + 1, last + 1) if schedule.epoch_end(epoch).step <= measured]
     missing = [epoch for epoch in trained if not folder.checkpoint(epoch).exists()]
+    if about.tuning != "lora" and trained and max(folder.checkpoint_epochs(), default=0) >= trained[-1]:
+        return done  # the latest is damaged, and the run itself has deleted those before it
     if len(missing) > 1 or (missing and not any(folder.checkpoint_epochs())):
         raise InputError(
             f"The run {folder.path} has measurements up to epoch {trained[-1]}, but {folder.checkpoint(missing[-1])} "
@@ -114,7 +118,7 @@ def _check_measurements(
 ) -> None:
     last_step, present = schedule.epoch_end(recovery.done).step, folder.measured_steps()
     _, probed = about.problems()
-    has_weights = {*whole, *([] if about.start_from and recovery.done else [0])}
+    has_weights = {*whole, *([] if about.keeps_its_start and recovery.done else [0])}
     for moment in schedule.moments(about.every_n_steps):
         if moment.step > last_step:
             continue
@@ -144,7 +148,7 @@ def _check_adapters(recovery: Recovery, folder: RunFolder, schedule: Schedule, w
         path = folder.adapter(end.stage)
         if end.epoch in whole:
             exported, saved = Checkpoint.read_if_whole(path), Checkpoint.read(folder.checkpoint(int(end.epoch)))
-            if exported and exported.adapter.checksum == saved.adapter.checksum:
+            if exported and checksum_of(exported.adapter.weights) == checksum_of(saved.adapter.weights):
                 continue
             recovery.notices.append(f"{path} is missing or differs from its checkpoint, and is written again.")
             recovery.unexported.append(end)

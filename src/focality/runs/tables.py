@@ -20,6 +20,7 @@ from focality.tasks.mistakes import mistake
 from focality.tasks.problem import Problem
 
 NAMES = ("accuracy", "focality", "controls", "effects")
+GAMES = "games"  # a further table, which is large, and so is written and read only on request
 
 
 class ProbedPrompt(NamedTuple):
@@ -29,6 +30,8 @@ class ProbedPrompt(NamedTuple):
     sequence: str | None = None
     explained: str | None = None  # None for a score of features
     contrast: str | None = None
+    token_ids: Sequence[int] = ()  # these two only if its game is kept
+    scores: np.ndarray = np.empty(0)  # [layers × subsets]
 
 
 def groups_of(types: Sequence[str], players: int) -> list[str]:
@@ -60,11 +63,12 @@ class Tables:
             effects = read_table(folder / "effects.parquet", run)
         return cls(**{name: with_new_columns(name, table) for name, table in found.items()}, effects=effects)
 
-    def write(self, folder: Path, run: str | None) -> None:
+    def write(self, folder: Path, run: str | None, games: pd.DataFrame | None = None) -> None:
+        tables = {name: getattr(self, name) for name in NAMES} | ({} if games is None else {GAMES: games})
         with whole(folder) as scratch:
             scratch.mkdir()
-            for name in NAMES:
-                (scratch / f"{name}.parquet").write_bytes(to_parquet(getattr(self, name), run))
+            for name, table in tables.items():
+                (scratch / f"{name}.parquet").write_bytes(to_parquet(table, run))
 
     def at(self, moment: Moment) -> "Tables":
         return Tables.by_name(lambda name: labelled(getattr(self, name), **moment._asdict()))
@@ -106,7 +110,7 @@ def _floats(numbers: Sequence[str | None]) -> np.ndarray:
     return np.array([np.nan if number is None else float(number) for number in numbers])
 
 
-def _identity(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
+def identity_columns(problems: Sequence[Problem]) -> dict[str, pd.Categorical]:
     """The columns that say which problem a row is about."""
     return {
         "task": categorical([problem.task for problem in problems]),
@@ -121,7 +125,7 @@ def samples_table(stages: Mapping[str, Sequence[Problem]]) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "stage": categorical([name for name, stage in stages.items() for _ in stage]),
-            **_identity(problems),
+            **identity_columns(problems),
             "answer": _answer_column(answers, _fit_floats(answers)),
             "fact": categorical([problem.fact for problem in problems]),
         }
@@ -135,26 +139,27 @@ def _flags(values: Sequence[bool | None]) -> Any:
 def accuracy_table(
     problems: Sequence[Problem],
     continuations: Sequence[Continuation],
-    trained_facts: Collection[str] = (),
+    trained_facts: Collection[str] | None = None,
     notes: Mapping[str, Mapping[tuple[str, str], str]] | None = None,
 ) -> pd.DataFrame:
-    """`notes` has the columns `not_probed`, `no_effects` and `grid`, each by task and prompt."""
+    """`trained_facts` is None if unknown. `notes` has `not_probed`, `no_effects` and `grid`, by task and prompt."""
     noted = {name: (notes or {}).get(name, {}) for name in ("not_probed", "no_effects", "grid")}
     answers = [problem.grader.answer for problem in problems]
     predictions = [p.grader.prediction(c.written) for p, c in zip(problems, continuations, strict=True)]
     correct = [p.grader.is_correct(c.written) for p, c in zip(problems, continuations, strict=True)]
     majorities = [None if problem.majority is None else canonical(problem.majority) for problem in problems]
     as_numbers = _fit_floats([*answers, *majorities])
+    is_trained = [p.fact in trained_facts if p.fact and trained_facts is not None else None for p in problems]
     return pd.DataFrame(
         {
-            **_identity(problems),
+            **identity_columns(problems),
             "answer": _answer_column(answers, as_numbers),
             "prediction": _floats(predictions) if as_numbers else pd.array(predictions, "string"),
             "correct": _flags(correct),
             "continuation": pd.array([continuation.written for continuation in continuations], "str"),
             "majority": _answer_column(majorities, as_numbers),
             "fact": categorical([problem.fact for problem in problems]),
-            "fact_trained": _flags([p.fact in trained_facts if p.fact else None for p in problems]),
+            "fact_trained": _flags(is_trained),
             "sequence": categorical([continuation.read for continuation in continuations]),
             **{name: categorical([found.get((p.task, p.text)) for p in problems]) for name, found in noted.items()},
             "operation": categorical([problem.origin and problem.origin.operation for problem in problems]),
@@ -167,7 +172,7 @@ def effects_table(problems: Sequence[Problem] = (), effects: np.ndarray | None =
     """A row for each prompt, layer and group of [problems, layers, EFFECT_GROUPS]."""
     effects = np.empty((0, 0, len(EFFECT_GROUPS))) if effects is None else effects
     layer, group = np.tile(np.indices(effects.shape[1:], np.int16).reshape(2, -1), len(problems))
-    columns = {name: column.repeat(effects[:1].size) for name, column in _identity(problems).items()}
+    columns = {name: column.repeat(effects[:1].size) for name, column in identity_columns(problems).items()}
     groups = pd.Categorical.from_codes(group, pd.Index(EFFECT_GROUPS, "str"))
     return pd.DataFrame(columns | {"layer": layer + 1, "group": groups, "value": effects.ravel()}, copy=False)
 
@@ -183,7 +188,7 @@ def focality_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], 
         layer, group = np.divmod(np.arange(size, dtype=np.int16), len(own))
         layers.append(layer + 1)
         groups.append(np.array(own, np.int16)[group])
-    columns = {name: column.repeat(sizes) for name, column in _identity(problems).items()} | {
+    columns = {name: column.repeat(sizes) for name, column in identity_columns(problems).items()} | {
         "layer": np.concatenate(layers),
         "group": pd.Categorical.from_codes(np.concatenate(groups), pd.Index(list(codes), "str")),
         "value": np.concatenate([[], *(profile.focality for profile in profiles)]),
@@ -196,7 +201,7 @@ def controls_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], 
     """A row for each prompt, with what the controls need of its interactions."""
     arrays = pd.DataFrame([each.profile for each in probed], columns=Profile._fields).drop(columns="focality")
     arrays["roles"] = pd.array([" ".join(roles.tolist()) for roles in arrays["roles"]], "str")
-    table = _with_method(pd.DataFrame(_identity(problems)).join(arrays), method)
+    table = _with_method(pd.DataFrame(identity_columns(problems)).join(arrays), method)
     return table.assign(**_sequences(probed, "sequence", "explained", "contrast"))
 
 

@@ -60,7 +60,7 @@ def _values(curves: Curves, epoch: float) -> dict[tuple[str, str], PromptValues]
     tables = curves.history.read(curves.moment_of(epoch))
     if tables is None:
         return {}
-    measures = {EFFECTS: effect_values(tables), FOCALITY: focality_values(tables, curves.about)}
+    measures = {EFFECTS: effect_values(tables), FOCALITY: focality_values(tables, curves.about.first_layer_is_blind)}
     return {(measure, each.task): each for measure, by_task in measures.items() for each in by_task}
 
 

@@ -1,6 +1,6 @@
 """Putting targets on the same footing, so that they can be compared prompt by prompt."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -34,11 +34,20 @@ class Comparison:
         if not answered:
             raise InputError("The targets have no prompts in common that none of them was trained on.")
         probed = set.intersection(*(set(tables.controls["prompt"]) for tables in latest)) - trained - self._unlike_games
-        latest = _with_shared_labels([tables.on_prompts(answered, probed) for tables in latest])
+        latest = _with_shared_labels([tables.on_prompts(answered, probed) for tables in self._with_known_facts(latest)])
         return [
             Curves(History.of(target.name, target.about, target.history.samples, {target.last_moment: tables}))
             for target, tables in zip(self.targets, latest, strict=True)
         ]
+
+    def _with_known_facts(self, latest: Sequence[Tables]) -> Iterator[Tables]:
+        """A run's base model is that run at epoch 0, so it has not been fine-tuned on any fact."""
+        bases = {target.about.model for target in self.targets if target.about.is_from_train}
+        for target, tables in zip(self.targets, latest, strict=True):
+            if target.about.untuned and target.about.model in bases:
+                flags = tables.accuracy["fact_trained"].mask(tables.accuracy["fact"].notna(), False)
+                tables = replace(tables, accuracy=tables.accuracy.assign(fact_trained=flags))
+            yield tables
 
     @cached_property
     def _unlike_games(self) -> set[str]:
@@ -100,7 +109,13 @@ class Comparison:
         for target in (target for target in targets if target.not_probed):
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
+        if unknown := [target.name for target in targets if not target.about.is_from_train]:
+            caveats.append(
+                f"It is not known what {', '.join(unknown)} {'was' if len(unknown) == 1 else 'were'} trained on. "
+                "That may include these prompts or their facts."
+            )
         for target in targets:
+            caveats += [f"{target.name}: {note}" for note in target.about.notes]
             caveats += _about_effects(target) + _trained_facts(target)
         caveats += self._unlike_grids()
         if unlike := sorted(self._unlike_games):

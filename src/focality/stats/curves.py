@@ -76,8 +76,7 @@ class Curves:
         for task, prompts in self.answers.items():
             subsets = {ALL: np.ones(len(prompts), bool)}
             untrained = ~prompts["fact_trained"].fillna(True).to_numpy(bool)
-            is_known = self.about.is_from_train or not self.is_run  # nobody knows what a timeline was trained on
-            if is_known and untrained.any() and (len(self.history.samples) or not untrained.all()):
+            if untrained.any() and (len(self.history.samples) or not untrained.all()):
                 subsets[UNTRAINED] = untrained
             correct, hits = self._correct(task), prompts["majority_is_right"]
             for subset, chosen in subsets.items():

@@ -9,7 +9,6 @@ import pandas as pd
 from focality.games.answer_effects import EFFECT_GROUPS, PARTS
 from focality.games.focality import summarise
 from focality.games.roles import ORDER_SUMMARIES, types_among
-from focality.runs.about import About
 from focality.runs.tables import Tables, groups_of
 
 FOCALITY, EFFECTS = "focality", "effects"
@@ -42,17 +41,18 @@ def effect_values(tables: Tables) -> Iterator[PromptValues]:
         yield PromptValues(task, prompts, EFFECT_GROUPS, values, {})
 
 
-def focality_values(tables: Tables, about: About) -> Iterator[PromptValues]:
+def focality_values(tables: Tables, first_layer_is_blind: bool) -> Iterator[PromptValues]:
     """R of each type, and low- and high-order κ."""
+    layers = tables.focality["layer"].max()
     for task, controls in tables.controls.groupby("task", observed=True):
         words = controls["roles"].str.count(" ").to_numpy() + 1
         prompts = by_prompt(controls, "roles").assign(words=words)
         types = types_among(roles.split() for roles in controls["roles"].unique())
-        values = _array(tables.focality, task, prompts.index, about.layers, groups_of(types, words.max()))
-        if about.first_layer_is_blind:
+        values = _array(tables.focality, task, prompts.index, layers, groups_of(types, words.max()))
+        if first_layer_is_blind:
             values[:, 0] = np.nan
 
-        summaries, orders = np.empty((len(controls), about.layers, len(types) + len(ORDER_SUMMARIES))), {}
+        summaries, orders = np.empty((len(controls), layers, len(types) + len(ORDER_SUMMARIES))), {}
         for n in np.unique(words).tolist():
             orders[n] = values[words == n, :, len(types) : len(types) + n]
             summaries[words == n] = summarise(values[words == n, :, : len(types)], orders[n])

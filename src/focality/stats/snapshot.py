@@ -77,7 +77,7 @@ class Snapshot:
             mistakes[task] = _mistakes(rows)
         effects = {found.task: _effects(found) for found in effect_values(tables)}
         probed = {}
-        for found in focality_values(tables, about):
+        for found in focality_values(tables, about.first_layer_is_blind):
             controls = tables.controls[tables.controls["task"] == found.task]
             probed[found.task] = _probed(found, controls, answers.get(found.task), about)
         no_effects = Counter(tables.accuracy["no_effects"].dropna())

@@ -29,6 +29,12 @@ class FormatSettings(Checked):
         self.with_shots(())
         return self
 
+    @classmethod
+    def of(cls, format: Format) -> Self:
+        return cls.model_validate(
+            {name: getattr(format, name) for name in cls.model_fields} | {"shots": len(format.shots)}
+        )
+
     def __str__(self) -> str:
         """
         >>> str(FormatSettings(chat=True, shots=4))

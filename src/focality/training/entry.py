@@ -17,6 +17,8 @@ from focality.terminal import is_first_process
 from focality.training.samples import draw_samples, selections_of
 from focality.training.settings import ModelSettings, Settings
 
+_MOVABLE = "model.name", "model.revision", "model.tokenizer"  # their content is checked instead
+
 
 def train(settings: Settings) -> None:
     require_processes(settings.trainer.devices, settings.trainer.num_nodes)
@@ -38,6 +40,8 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
 
     folder = RunFolder(path)
     about = recover_about(folder)
+    if not about.is_from_train:
+        raise InputError(f"{path} was written by a callback in another trainer, so only that trainer can resume it.")
     with blaming(f"The settings stored in {path} are damaged", ValidationError):
         fields = Settings.model_validate(about.settings).model_dump()
     stored = flatten(fields)
@@ -45,7 +49,7 @@ def resume(path: str, asked: Mapping[str, Any]) -> None:
         if is_under(key, FREE):
             section, _, name = key.rpartition(".")
             (fields[section] if section else fields)[name] = value
-    fixed = {key: value for key, value in asked.items() if not is_under(key, (*FREE, "model"))}
+    fixed = {key: value for key, value in asked.items() if not is_under(key, (*FREE, *_MOVABLE))}
     if changed := [key for key, value in fixed.items() if _differs(key, value, stored)]:
         changes = "; ".join(f"{key} was {stored.get(key)!r}, not {asked[key]!r}" for key in changed)
         raise InputError(f"Cannot resume {path} with settings that would change its results: {changes}.")

@@ -10,26 +10,27 @@ import torch
 from lightning.pytorch.callbacks import LambdaCallback
 
 from focality.measure.model_facts import ModelFacts
-from focality.models.adapters import Adapter, with_lora
+from focality.models.adapters import with_lora
 from focality.models.check import CheckedModel
 from focality.models.loading import ModelSource
+from focality.models.whole_weights import Learnt, WholeWeights
 from focality.runs.about import About
 from focality.runs.checkpoint import Checkpoint
 from focality.runs.folder import RunFolder
 from focality.runs.recovery import Recovery
 from focality.runs.schedule import Schedule
 from focality.terminal import console, is_first_process
-from focality.training.announcement import announce_run
+from focality.training.announcement import announce_disk, announce_run
 from focality.training.callbacks.checkpoint import Checkpointer
 from focality.training.callbacks.gaps import GapFiller
 from focality.training.callbacks.guards import StopOnDivergence, StopOnSigterm
 from focality.training.callbacks.probe import InteractionProbe
 from focality.training.callbacks.progress import Progress
-from focality.training.callbacks.records import FolderRecord
 from focality.training.callbacks.report import ReportWriter
 from focality.training.callbacks.step_log import StepLog
 from focality.training.curriculum import Curriculum, Stage
 from focality.training.module import LoraModule
+from focality.training.records import FolderRecord
 from focality.training.samples import as_trained
 from focality.training.settings import Settings
 from focality.training.trainer import make_loggers, make_trainer
@@ -48,7 +49,7 @@ class Fit:
     about: About
     samples: pd.DataFrame
     recovery: Recovery
-    start_adapter: Adapter | None  # from `lora.start_from`, until the first epoch is done
+    start: Learnt | None  # the weights of epoch 0 if they are not the base model's, until the first epoch is done
 
     def __post_init__(self) -> None:
         self._curriculum = self._make_curriculum()
@@ -56,24 +57,34 @@ class Fit:
         cost = self._probe.prepare(self.source.parts)
         if is_first_process():
             announce_run(
-                self.settings.trainer,
-                self.settings.format,
+                self.settings,
                 self.folder,
                 self.source,
                 self._curriculum,
                 self._probe,
                 cost,
-                self.recovery,
+                self.recovery.done,
+                self._measurements_ahead(),
             )
+            announce_disk(self.folder, self.about, self.source, cost.game_bytes, self._measurements_ahead())
+
+    def _measurements_ahead(self) -> int:
+        moments = self._curriculum.schedule.moments(self._probe.every_n_steps)
+        return sum(moment.epoch > self.recovery.done for moment in moments) + len(self.recovery.unmeasured)
 
     def _load_model(self) -> Any:
-        """With the adapter to train."""
+        """With the weights that are to be trained, and only those, asking for gradients."""
         source, lora, last = self.source, self.settings.lora, self.recovery.checkpoint
+        torch.manual_seed(self.settings.seed)  # for the weights of a model from scratch
         model = source.load()
-        if adapter := last.adapter if last else self.start_adapter:
-            return adapter.attach(model, source.revision)
-        torch.manual_seed(self.settings.seed)
-        return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
+        if learnt := last.adapter if last else self.start:
+            return learnt.attach(model, source.revision)
+        if self.settings.tuning == "lora":
+            torch.manual_seed(self.settings.seed)
+            return with_lora(model, lora.rank, lora.alpha, lora.dropout, lora.targets, source.revision)
+        if self.settings.tuning == "scratch" and not self.recovery.done:
+            self.start = WholeWeights.of(model)
+        return model.float().requires_grad_()
 
     def run(self) -> None:
         settings, folder, source = self.settings, self.folder, self.source
@@ -89,7 +100,7 @@ class Fit:
             compile=settings.trainer.compile,
         )
         loggers = make_loggers(settings, folder, self.about)
-        trainer = make_trainer(settings.trainer, self._curriculum.schedule.epochs, self._callbacks(), loggers)
+        trainer = make_trainer(settings, self._curriculum.schedule.epochs, self._callbacks(), loggers)
         if trainer.is_global_zero:
             self._prepare_folder()
             for logger in loggers:
@@ -113,7 +124,7 @@ class Fit:
             Progress(),
             LambdaCallback(on_train_epoch_end=self._note_route),
             Checkpointer(self.folder, self.about, self.samples, self.recovery),
-            GapFiller(self.folder, self._probe, self.recovery.unmeasured),
+            GapFiller(self.folder, self._probe, self.recovery, self.source),
             self._probe,
             ReportWriter(self.folder, self.about),
         ]
@@ -125,9 +136,9 @@ class Fit:
     def _prepare_folder(self) -> None:
         if aside := self.recovery.apply(self.folder, self.about, self.samples):
             console.print(f"What is damaged or will be trained again has been moved to {aside}")
-        if self.start_adapter and not self.folder.checkpoint(0).exists():
+        if self.start and not self.folder.checkpoint(0).exists():
             moment = self._curriculum.schedule.epoch_end(0)
-            Checkpoint(self.start_adapter, self.about, moment, self.samples).write(self.folder.checkpoint(0))
+            Checkpoint(self.start, self.about, moment, self.samples).write(self.folder.checkpoint(0))
         self.folder.unfinished.mkdir(exist_ok=True)
 
     def _make_curriculum(self) -> Curriculum:
@@ -151,5 +162,6 @@ class Fit:
             every_n_steps=self.settings.probe.every_n_steps,
             arithmetic=self.settings.probe.arithmetic,
             effects=self.about.effects.model_dump(),
+            keep_games=self.settings.probe.keep_games,
             record=FolderRecord(self.folder, self.about, schedule),
         )

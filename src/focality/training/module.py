@@ -1,4 +1,4 @@
-"""The LightningModule: a model with LoRA, trained on the answers of its batches."""
+"""The LightningModule: a model, with LoRA or without, trained on the answers of its batches."""
 
 from collections import deque
 from dataclasses import replace
@@ -25,7 +25,7 @@ class LoraModule(lightning.LightningModule):
     """AdamW without weight decay or warm-up. Each stage starts it afresh and decays it linearly to 0.
 
     Batches carry their place in the stage, so there is no scheduler whose state a resumed run could
-    get wrong. `model` is a PEFT model; only its LoRA dropout is on in training, whatever its mode.
+    get wrong. It trains the weights of `model` that ask for gradients. Only LoRA's dropout is on, whatever its mode.
     `compile` is by default on for a GPU. Compiled code is used only if its first gradient agrees.
     """
 

@@ -7,10 +7,10 @@ import pandas as pd
 
 from focality.errors import InputError
 from focality.measure.cache import Cache
-from focality.measure.description import describe_model
+from focality.measure.description import describe_source
 from focality.measure.model_facts import ModelFacts, SavedAdapter
 from focality.measure.provenance import Provenance, run_around
-from focality.models.adapters import require_targets
+from focality.models.adapters import Adapter, require_targets
 from focality.models.loading import ModelSource
 from focality.models.location import ModelLocation, locate_adapter
 from focality.probe.method import chosen_tap
@@ -28,15 +28,16 @@ from focality.training.trainer import pick_precision
 def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, ...], samples: pd.DataFrame) -> None:
     facts = ModelFacts(Cache())
     saved = facts.adapter(locate_adapter(settings.lora.start_from)) if settings.lora.start_from else None
-    base = ModelLocation.find(settings.model.name, settings.model.revision)
+    base = ModelLocation.find(settings.model.name, settings.model.revision).with_shape(settings.scratch_shape)
     source = ModelSource(base.with_tokenizer(settings.model.tokenizer or (saved.tokenizer if saved else None)))
     require_targets(source.skeleton, settings.lora.targets or [])
     settings = _resolved(settings, source, saved)
     start = _read_start_from(saved, settings.lora, source, facts) if saved else None
-    about = describe_model(
+    about = describe_source(
         source,
         settings.probe.method,
         start_adapter=start.adapter.fingerprint if start else None,
+        shape=settings.scratch_shape,
         prompt_format=settings.format,
         effects=settings.measured_effects,
         selections=selections,
@@ -56,6 +57,11 @@ def fit_new(settings: Settings, folder: RunFolder, selections: tuple[Selection, 
 def _read_start_from(saved: SavedAdapter, lora: LoraSettings, source: ModelSource, facts: ModelFacts) -> Checkpoint:
     """The adapter must be for this base model. The settings are the run's record, so they must be true of it too."""
     start, run = Checkpoint.read(saved.path), run_around(saved)
+    if not isinstance(start.adapter, Adapter):
+        raise InputError(
+            f"{saved.path} holds a whole model, and lora.start_from takes an adapter. Open it with "
+            "focality.load_model, save both parts with save_pretrained, and give that folder as model.name."
+        )
     if start.about:
         Provenance(facts, "cpu", MODEL_OPTION).require_base(start.about, source.location, run)
     if not (start.about and (start.about.model_files or run)):  # only the name is left to go by

@@ -36,19 +36,19 @@ def fit_resumed(
         console.print(f"The run {folder.path} is already finished.")
         return
 
-    base = _locate_base(about, moved_base)
+    base = _locate_base(about, moved_base).with_shape(about.shape)
     with blaming("Cannot find the run's tokenizer (if it has moved, add model.tokenizer=FOLDER)", InputError):
         base = base.with_tokenizer(tokenizer or about.tokenizer)
     source, facts = ModelSource(base), ModelFacts(Cache())
     pick_precision(settings.trainer, source.config)  # refuses a device that cannot keep the stored precision
     provenance = Provenance(facts, "cpu", MODEL_OPTION)
     provenance.require_base(about, source.location, folder)
-    start = None if recovery.done else provenance.start_adapter(about, source.location, folder)
-    start_adapter = Checkpoint.read(start.path).adapter if start else None
+    saved = None if recovery.done else provenance.start(about, source.location, folder)
+    start = Checkpoint.read(saved.path).adapter if saved else None
 
     note = {"epoch": recovery.done, "trainer": settings.trainer.model_dump(), "versions": library_versions()}
     about = about.model_copy(update={"resumes": (*about.resumes, note)})
-    fit = Fit(settings, folder, facts, source, about, samples, recovery, start_adapter)
+    fit = Fit(settings, folder, facts, source, about, samples, recovery, start)
     with folder.locked() if is_first_process() else nullcontext():
         if is_first_process() and seen != (folder.checkpoint_epochs(), folder.measured_steps()):
             raise InputError(f"Another process has just written the run {folder.path}.")

@@ -1,7 +1,7 @@
 """The settings of a run, which check themselves. Their defaults are in configs/train.yaml."""
 
 from itertools import accumulate
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
@@ -17,6 +17,7 @@ class ModelSettings(Checked):
     name: Text
     revision: Text | None = None
     tokenizer: Text | None = None
+    shape: dict[str, Any] | None = None
 
 
 class LoraSettings(Checked):
@@ -77,6 +78,7 @@ class ProbeSettings(Checked):
     answer_token: PositiveInt
     tasks: Names | None
     every_n_steps: PositiveInt | None
+    keep_games: bool = False
     arithmetic: Literal["auto", "float32", "split", "float64"]
 
     @property
@@ -106,6 +108,7 @@ class Settings(Checked):
     resume: Text | None
     requeue: bool
     model: ModelSettings
+    tuning: Literal["lora", "full", "scratch"] = "lora"
     lora: LoraSettings
     optimizer: OptimizerSettings
     data: DataSettings
@@ -131,8 +134,16 @@ class Settings(Checked):
         ]:
             if task not in self.tasks:
                 raise ValueError(f"the task {task!r} is not one of those under `tasks`: {', '.join(self.tasks)}")
+        if self.model.shape and self.tuning != "scratch":
+            raise ValueError("model.shape needs tuning=scratch, since trained weights have a shape of their own")
+        if (self.lora.start_from or self.lora.targets) and self.tuning != "lora":
+            raise ValueError(f"lora.start_from and lora.targets are for LoRA, and tuning={self.tuning} has none")
         _ = self.probe.method
         return self
+
+    @property
+    def scratch_shape(self) -> dict[str, Any] | None:
+        return self.model.shape or {} if self.tuning == "scratch" else None
 
     @property
     def measured_effects(self) -> EffectSettings:

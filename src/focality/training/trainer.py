@@ -22,15 +22,18 @@ _LOGGERS: dict[str, Any] = {"csv": CSVLogger, "tensorboard": partial(TensorBoard
 
 
 def make_trainer(
-    settings: TrainerSettings, epochs: int, callbacks: list[lightning.Callback], loggers: list[Logger]
+    run: Settings, epochs: int, callbacks: list[lightning.Callback], loggers: list[Logger]
 ) -> lightning.Trainer:
+    settings = run.trainer
     several = settings.devices * settings.num_nodes > 1
+    # Text leaves some weights without a gradient, such as those for images, or an expert that no token went to.
+    together = DDPStrategy(broadcast_buffers=False, timeout=PATIENCE, find_unused_parameters=run.tuning != "lora")
     precision: Any = settings.precision
     return lightning.Trainer(
         accelerator=pick_accelerator(settings.accelerator, settings.devices),
         devices=settings.devices,
         num_nodes=settings.num_nodes,
-        strategy=DDPStrategy(broadcast_buffers=False, timeout=PATIENCE) if several else "auto",
+        strategy=together if several else "auto",
         plugins=cluster_environment(settings.devices, settings.num_nodes),
         precision=precision,
         accumulate_grad_batches=settings.accumulate_grad_batches,

@@ -1,6 +1,7 @@
 """W&B as a Lightning logger. The run folder is the record, so nothing that goes wrong here may end the work."""
 
 import os
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -99,6 +100,15 @@ class WandbLogger(Logger):
             if not self._has_warned:
                 console.print(f"W&B failed, and the work goes on: {one_line(error)}")
             self._has_warned = True
+
+
+def active_wandb() -> WandbLogger | None:
+    """For the run that someone else has started in this process, if there is one."""
+    if not (run := getattr(sys.modules.get("wandb"), "run", None)):
+        return None
+    logger = WandbLogger(Path(run.dir))
+    logger._run, logger._has_started = run, True
+    return logger
 
 
 def wandb_logger(folder: Path, mode: str = "auto", **options: Any) -> WandbLogger | None:

@@ -1,110 +1,37 @@
 """The Callback that measures accuracy, answer effects and focality as a model trains."""
 
-import hashlib
-import math
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import asdict, replace
-from functools import cached_property
-from typing import Any, Unpack
+from dataclasses import asdict
+from functools import cached_property, partial
+from typing import Any
 
 import lightning
+import torch
 from torch import nn
 
-from focality.errors import require_choice
-from focality.measure.cost import Cost
-from focality.measure.job import Job
-from focality.measure.measurer import Measurer
-from focality.models.hardware import device_of
-from focality.models.parts import Parts
-from focality.models.route import Route
-from focality.probe.effect_settings import EffectSettings
-from focality.probe.method import ARITHMETICS, Method, chosen_tap
 from focality.runs.schedule import Moment
-from focality.runs.tables import Tables
-from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
-from focality.team import Team
-from focality.terminal import console, duration
 from focality.training.callbacks.position import Position
-from focality.training.callbacks.records import MemoryRecord, Record
 from focality.training.log_keys import accuracy_key, effects_key, focality_key, untrained_key
-from focality.training.scalars import Scalars, scalars_of
+from focality.training.scalars import Scalars
+from focality.training.tracker import Tracker
 
 
-class InteractionProbe(lightning.Callback):
+class InteractionProbe(Tracker, lightning.Callback):
     """Probes `prompts` before training and after every epoch, and logs to the trainer's loggers.
 
-    A prompt is text, or a `Problem`, which adds a task and an answer to check. `answered` are the problems for
-    accuracy; by default, the prompts. The model is the LightningModule's Hugging Face model, or of several the one
-    that learns, unless `model` names one.
-    `tables` holds everything that was measured, and is saved in the trainer's checkpoints.
-    Answered problems from templates also get their answer effects. `effects` turns those off, or has their settings.
-    The `format` is as for `Probe`.
-
+    `Tracker` explains its arguments. Of several models in the LightningModule it takes the one that learns.
+    Without an `output_dir`, its `tables` are saved in the trainer's checkpoints.
     After each measurement it calls `on_measurement(trainer, moment, tables)` on every callback that has that method.
     """
 
-    def __init__(
-        self,
-        prompts: Prompts,
-        tokenizer: Any,
-        tap: str = "auto",
-        score: str = "cosine",
-        mask: str | int | None = None,
-        *,
-        answer_token: int = 1,
-        answered: Iterable[Problem] | None = None,
-        trained_facts: Collection[str] = (),
-        every_n_steps: int | None = None,
-        arithmetic: str = "auto",
-        effects: bool | Mapping[str, Any] = True,
-        model: nn.Module | None = None,
-        record: Record | None = None,
-        **format: Unpack[FormatOptions],
-    ) -> None:
-        require_choice("arithmetic", arithmetic, ARITHMETICS)
-        probed = as_problems(prompts, Format(**format))
-        answered = probed if answered is None else as_problems(answered, Format(**format))
-        require_unseen([*probed, *answered])
-        for problem in probed:
-            problem.prompt.require_probeable()
-        self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
-        self._tap, self.method = tap, Method(chosen_tap(tap), score, mask, answer_token)
-        self.route: Route | None = None  # what the latest check of the model found
-        self.job = Job(answered, probed, [self.method], arithmetic).and_effects(EffectSettings.of(effects))
-        self._trained_facts, self._model, self._record = trained_facts, model, record or MemoryRecord()
-        self._measurer: Measurer | None = None
+    def _set_up(self) -> None:
         self._position, self._is_fitting = Position(), True
         self._inside_epoch: dict[int, int] = {}  # the batches before each step that was measured in this epoch
         self._number_among_alike = id(self)  # Lightning wants distinct keys before `setup` can count them
 
     @property
-    def tables(self) -> Tables:
-        """`accuracy`, `effects`, `focality` and `controls`, as in a run folder."""
-        return self._record.tables()
-
-    def prepare(self, parts: Parts) -> Cost:
-        """Plan for a model with these parts, and give the cost of one measurement. No weights are needed yet."""
-        self.method = replace(self.method, tap=chosen_tap(self._tap, parts.taps))
-        self.job = replace(self.job, methods=[self.method])
-        self._measurer = Measurer(parts, self.tokenizer)
-        return self._measurer.cost(self.job)
-
-    @property
     def state_key(self) -> str:
         """A checkpoint's tables go only to a callback that measures the same thing."""
         return self._generate_state_key(job=self._job_digest, number=self._number_among_alike)
-
-    @cached_property
-    def _job_digest(self) -> str:
-        answered = [(problem.task, problem.key) for problem in self.job.answered]
-        what = (
-            answered,
-            [(problem.task, problem.key, problem.prompt.players) for problem in self.job.probed],
-            self.method,
-            self.job.effects,
-            [problem.origin and problem.origin.key for problem in self.job.with_effects],
-        )
-        return hashlib.sha256(repr(what).encode()).hexdigest()[:16]
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -125,11 +52,19 @@ class InteractionProbe(lightning.Callback):
 
     def teardown(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, stage: str) -> None:
         self._measurer = None  # another fit may bring another model
+        self._record.end()
+
+    def on_exception(self, *_: Any) -> None:
+        self._record.end()
+
+    def on_save_checkpoint(
+        self, trainer: lightning.Trainer, pl_module: lightning.LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
+        self._record.note_saved(self._model_in(trainer), trainer.global_step)
 
     def on_train_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
         self._position.start(trainer)
-        if self._measurer is None:
-            self._print_cost(trainer)
+        self._begin(self._model_in(trainer), trainer.global_step, trainer.num_devices, trainer.num_nodes)
         self._measure_once(trainer)
 
     def on_train_batch_end(
@@ -177,15 +112,7 @@ class InteractionProbe(lightning.Callback):
 
     def measure(self, trainer: lightning.Trainer, moment: Moment) -> None:
         """Measure the model as it is now, and record it as that of this moment. Every process must call it."""
-        assert self._measurer is not None
-        model = self._model_in(trainer)
-        weights, cache = self._record.cache(model)
-        label = f"Step {moment.step}" if math.isnan(moment.epoch) else f"Epoch {moment.epoch:.4g}"
-        results = self._measurer.measure(model, self.job, weights, cache, Team.everyone(), label)
-        tables = results.tables(self.method, self._trained_facts).at(moment)
-        self._log(trainer, moment, scalars_of(results, tables, self.method, self._trained_facts))
-        self.route = results.route
-        self._record.add(moment, tables, self.route)
+        tables = self._measure(self._model_in(trainer), moment, partial(self._log, trainer, moment))
         for callback in callbacks_of(trainer):
             if hasattr(callback, "on_measurement"):
                 callback.on_measurement(trainer, moment, tables)
@@ -193,21 +120,12 @@ class InteractionProbe(lightning.Callback):
     def _model_in(self, trainer: lightning.Trainer) -> nn.Module:
         return trainer.lightning_module if self._model is None else self._model
 
-    def _print_cost(self, trainer: lightning.Trainer) -> None:
-        model = self._model_in(trainer)
-        parts = Parts.of(model)
-        cost = self.prepare(parts)
-        if trainer.is_global_zero:
-            seconds = cost.seconds(parts, device_of(model).type, trainer.num_devices, trainer.num_nodes)
-            console.print(f"Each measurement runs {cost.nodes:,} nodes, in about {duration(seconds)}.", *cost.notices())
-
     def _log(self, trainer: lightning.Trainer, moment: Moment, metrics: Scalars) -> None:
         """`self.log` would be refused in some of these hooks, and would average the measurements of an epoch."""
-        trainer.callback_metrics.update(metrics)  # for EarlyStopping and ModelCheckpoint
-        scalars = {key: float(value) for key, value in metrics.items() if not value.isnan()}
-        when = self._record.labels(moment) | ({} if math.isnan(moment.epoch) else {"epoch": moment.epoch})
+        tensors = {key: torch.tensor(value, dtype=torch.float64) for key, value in metrics.items()}
+        trainer.callback_metrics.update(tensors)  # for EarlyStopping and ModelCheckpoint
         for logger in trainer.loggers if trainer.is_global_zero else ():
-            logger.log_metrics(scalars | when, moment.step)
+            logger.log_metrics(self._row(moment, metrics), moment.step)
             logger.save()
 
 

@@ -1,14 +1,16 @@
-"""Where `InteractionProbe` keeps its measurements: in memory and the trainer's checkpoints, or in a run folder."""
+"""Where a `Tracker` keeps its measurements: in memory and the trainer's checkpoints, or in a run folder."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
+import pandas as pd
 from torch import nn
 
 from focality.errors import InputError
 from focality.measure.cache import Cache
-from focality.models.adapters import Adapter
 from focality.models.route import Route
+from focality.models.whole_weights import learnt_by
 from focality.runs.about import About
 from focality.runs.checkpoint import bytes_to_tensor
 from focality.runs.folder import RunFolder
@@ -26,10 +28,19 @@ class Record(ABC):
     def has(self, moment: Moment) -> bool: ...
 
     @abstractmethod
-    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None: ...
+    def add(self, moment: Moment, tables: Tables, route: Route | None, games: pd.DataFrame | None) -> None: ...
 
     @abstractmethod
     def tables(self) -> Tables: ...
+
+    def begin(self, model: nn.Module, step: int, job: str, describe: Callable[[], About]) -> None:  # noqa: B027
+        """Training starts or goes on from this step. `job` is a checksum of what is measured."""
+
+    def note_saved(self, model: nn.Module, step: int) -> None:  # noqa: B027
+        """The trainer has saved a checkpoint, from which it may be resumed."""
+
+    def end(self) -> None:  # noqa: B027
+        pass
 
     def moment(self, epoch: float, step: int) -> Moment:
         return Moment("train", epoch, step)
@@ -52,6 +63,14 @@ class Record(ABC):
         pass
 
 
+def is_the_latest(moment: Moment, latest: Moment | None) -> bool:
+    """No earlier one counts, since another fit may count from 0 again."""
+    if latest is None or latest.step != moment.step:
+        return False
+    # Lightning counts no steps of an optimizer that is used behind its back. Each epoch is still measured.
+    return moment.epoch % 1 != 0 or latest.epoch == moment.epoch
+
+
 class MemoryRecord(Record):
     """Tables are held as Parquet in tensors, which is small and which any checkpoint can hold."""
 
@@ -59,13 +78,9 @@ class MemoryRecord(Record):
         self._entries: list[dict[str, Any]] = []
 
     def has(self, moment: Moment) -> bool:
-        """Only the latest entry counts, since another fit may count from 0 again."""
-        if not self._entries or self._entries[-1]["step"] != moment.step:
-            return False
-        # Lightning counts no steps of an optimizer that is used behind its back. Each epoch is still measured.
-        return moment.epoch % 1 != 0 or self._entries[-1]["epoch"] == moment.epoch
+        return is_the_latest(moment, _moment_of(self._entries[-1]) if self._entries else None)
 
-    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None:
+    def add(self, moment: Moment, tables: Tables, route: Route | None, games: pd.DataFrame | None) -> None:
         self._entries.append(moment._asdict() | {n: bytes_to_tensor(to_parquet(getattr(tables, n))) for n in NAMES})
 
     def tables(self) -> Tables:
@@ -74,7 +89,7 @@ class MemoryRecord(Record):
         parts = []
         for entry in self._entries:
             tables = Tables(**{name: from_parquet(entry[name].cpu().numpy().tobytes()) for name in NAMES})
-            parts.append(tables.at(Moment(*(entry[name] for name in Moment._fields))))
+            parts.append(tables.at(_moment_of(entry)))
         return Tables.concat(parts)
 
     def correct_epoch(self, step: int, epoch: float) -> None:
@@ -84,7 +99,11 @@ class MemoryRecord(Record):
         return {"entries": [dict(entry) for entry in self._entries]}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._entries = state["entries"]
+        self._entries = state.get("entries", [])  # there are none if that callback had an output_dir
+
+
+def _moment_of(entry: dict[str, Any]) -> Moment:
+    return Moment(*(entry[name] for name in Moment._fields))
 
 
 class FolderRecord(Record):
@@ -96,12 +115,12 @@ class FolderRecord(Record):
     def has(self, moment: Moment) -> bool:
         return Team.everyone().from_first(self._folder.measurement(moment.step).exists)
 
-    def add(self, moment: Moment, tables: Tables, route: Route | None) -> None:
+    def add(self, moment: Moment, tables: Tables, route: Route | None, games: pd.DataFrame | None) -> None:
         if Team.everyone().rank:
             return
         if route:
             self._folder.note_route(f"step {moment.step}", route)
-        tables.write(self._folder.measurement(moment.step), self._run)
+        tables.write(self._folder.measurement(moment.step), self._run, games)
         # A resumed run trains its last epoch again, and then finds that epoch's measurements in the cache.
         if moment.epoch % 1 == 0 and moment.step == self._folder.measured_steps()[-1]:
             for entry in self._folder.unfinished.glob("*.npz"):
@@ -117,4 +136,4 @@ class FolderRecord(Record):
         return {STAGE: self._schedule.stage_index(moment.epoch) + 1}
 
     def cache(self, model: nn.Module) -> tuple[str, Cache]:
-        return Adapter.of(model.model).fingerprint, Cache(self._folder.unfinished)  # the base model never changes
+        return learnt_by(model.model).fingerprint, Cache(self._folder.unfinished)  # the base model never changes

@@ -1,0 +1,90 @@
+"""The checkpoints that transformers' Trainer has left in its output folder, and those that it has deleted since."""
+
+import hashlib
+import json
+import math
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from focality.errors import InputError, blaming
+from focality.files import read_text
+from focality.measure.cache import Cache, key_of
+from focality.runs.schedule import Moment
+from focality.terminal import say
+
+STAGE = "train"
+STATE = "trainer_state.json"  # the last file of a checkpoint to be written
+
+
+@dataclass(frozen=True, eq=False)
+class TrainerCheckpoint:
+    path: Path
+    moment: Moment
+    losses: Sequence[tuple[int, float]]  # each step and loss that had been logged, which tell one job from another
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        with blaming(f"{path / STATE} is cut off or damaged", ValueError, KeyError, TypeError):
+            state = json.loads(read_text(path / STATE))
+            has_epochs = state.get("epoch") is not None and state.get("num_train_epochs") != sys.maxsize
+            moment = Moment(STAGE, float(state["epoch"]) if has_epochs else math.nan, int(state["global_step"]))
+            losses = [(entry["step"], entry["loss"]) for entry in state.get("log_history", ()) if "loss" in entry]
+        return cls(path, moment, losses)
+
+    def losses_until(self, step: int) -> str | None:
+        """Their checksum, if there were any by then."""
+        losses = [pair for pair in self.losses if pair[0] <= step]
+        return hashlib.sha256(repr(losses).encode()).hexdigest() if losses else None
+
+
+def checkpoint_folders(target: str) -> list[Path]:
+    found = Path(target).expanduser().glob("checkpoint-*")
+    return sorted(path for path in found if re.fullmatch(r"checkpoint-\d+", path.name) and path.is_dir())
+
+
+def read_checkpoints(target: str) -> list[TrainerCheckpoint]:
+    """By step. They must all be of one job: the Trainer leaves an earlier job's in place."""
+    found = []
+    for path in checkpoint_folders(target):
+        try:
+            found.append(TrainerCheckpoint.read(path))
+        except InputError:
+            say(f"{path} is left out, since it has no whole {STATE}. It may still be being written.")
+    if not found:
+        raise InputError(
+            f"No checkpoint in {target} has a whole {STATE}, which gives its step. List them in order with --timeline."
+        )
+    found.sort(key=lambda checkpoint: checkpoint.moment.step)
+    for earlier, later in pairwise(found):
+        step = earlier.moment.step
+        if step == later.moment.step or earlier.losses_until(step) != later.losses_until(step):
+            raise InputError(
+                f"{earlier.path} and {later.path} are not from one job, going by their steps and the losses that they "
+                "logged. Move the other job's checkpoints away, or list the ones that you mean with --timeline."
+            )
+    return found
+
+
+def deleted_checkpoints(fingerprints: Mapping[TrainerCheckpoint, str], cache: Cache) -> dict[Moment, str]:
+    """Note these checkpoints, which are in order. Gives the fingerprints of their job's that are gone."""
+    latest, steps = list(fingerprints)[-1], {checkpoint.moment.step for checkpoint in fingerprints}
+    key = key_of("checkpoints", latest.path.resolve().parent)
+    noted = json.loads(found["list"].item()) if (found := cache.read(key)) else []
+    deleted = [
+        (epoch, step, fingerprint, losses)
+        for epoch, step, fingerprint, losses in noted
+        if step < latest.moment.step and step not in steps and losses and losses == latest.losses_until(step)
+    ]
+    present = [
+        (each.moment.epoch, each.moment.step, fingerprint, each.losses_until(each.moment.step))
+        for each, fingerprint in fingerprints.items()
+    ]
+    cache.write(key, {"list": np.array(json.dumps([*deleted, *present]))})
+    return {Moment(STAGE, epoch, step): fingerprint for epoch, step, fingerprint, _ in deleted}
