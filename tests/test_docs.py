@@ -5,6 +5,7 @@ import re
 import pytest
 
 from focality.runs.dotted_keys import flatten
+from focality.training.live_report import LiveReport
 from tests.commands import ROOT, run
 from tests.test_train_command import settings
 
@@ -26,6 +27,14 @@ def test_the_python_examples_run(opt, tmp_path, monkeypatch):
     exec(code, names := {})
     assert names["callback"].tables.accuracy["epoch"].tolist() == [0, 1]
     assert len(names["figures"]) > 3
+
+
+def test_the_examples_for_other_trainers_run(opt, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(LiveReport, "draw", lambda *_: None)
+    exec("\n".join(blocks("timelines.md", "python")).replace("distilbert/distilgpt2", str(opt)), names := {})
+    assert [moment.epoch for moment in names["run"].moments] == [0, 1, 2]
+    assert len(names["after"]) == 8
 
 
 def test_the_yaml_examples_run(opt, tmp_path):
