@@ -110,6 +110,19 @@ def test_compiled_training_is_used_only_if_its_first_gradient_agrees(fault, monk
     assert fault or all(weight.grad is not None for weight in model.parameters() if weight.requires_grad)
 
 
+def test_training_goes_on_when_compiling_fails_later(monkeypatch, capsys):
+    def backend(*_):
+        raise RuntimeError("the disk is full")
+
+    torch.compiler.reset()
+    monkeypatch.setattr(tree_pass, "COMPILE_OPTIONS", {"backend": backend, "fullgraph": True, "dynamic": False})
+    monkeypatch.setattr("focality.training.module.objection", lambda *_: None)
+    model = adapted("llama")
+    module = assert_trains_like(copy.deepcopy(model), model, pieces=2, tolerance=2e-3, compile=True)
+    assert not module.route.compiled
+    assert capsys.readouterr().out.count("Training goes on without compiling") == 1
+
+
 def test_attention_never_runs_with_cudnn_allowed():
     model, allowed = tiny.model("llama"), []
     model.model.layers[0].self_attn.register_forward_hook(

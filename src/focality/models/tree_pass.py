@@ -127,6 +127,7 @@ class TreePass(ForwardPass):
         """The blocks run their stock code on their stored weights, so that one compilation serves them all."""
         for limit in "recompile_limit", "accumulated_recompile_limit":  # reaching one would end the run
             setattr(torch._dynamo.config, limit, max(getattr(torch._dynamo.config, limit), 4096))
+        torch._functorch.config.force_non_lazy_backward_lowering = True  # or a failure would come in the backward pass
         for block in self._blocks:
             for module in block.modules():
                 own = vars(module)

@@ -7,7 +7,9 @@ from typing import Any, Literal
 import lightning
 import torch
 from torch import Tensor, nn
+from torch._dynamo.exc import TorchDynamoException
 
+from focality.errors import one_line
 from focality.models.check import CheckedModel
 from focality.models.compiling import objection
 from focality.models.forward_pass import ForwardPass
@@ -58,16 +60,27 @@ class LoraModule(lightning.LightningModule):
         for group in optimizer.param_groups:
             group["lr"] = self.learning_rate * (1 - batch.progress)
         self._forward = self._forward or self._checked_pass(batch)
-        loss = _loss(self._forward, batch)
+        loss = self._step_loss(self._forward, batch)
         self._losses.append(loss.detach())
         self.log(LOSS, torch.stack(list(self._losses)).mean(), sync_dist=True, batch_size=batch.samples)
         return loss
+
+    def _step_loss(self, forward: ForwardPass, batch: Batch) -> Tensor:
+        """Each new size of pack is compiled when it comes, and that can fail long after the first step."""
+        try:
+            return _loss(forward, batch)
+        except TorchDynamoException as error:
+            if self._is_compiled and self.route:
+                console.print(f"Training goes on without compiling, which has failed ({one_line(error):.120}).")
+                self._forward, self.route = self._eager, self.route._replace(compiled=False)
+                return _loss(self._eager, batch)
+            raise
 
     def _checked_pass(self, batch: Batch) -> ForwardPass:
         """Made in the first step, since only there is the trainer's precision in force."""
         checked, data = CheckedModel(self.model), self.trainer.datamodule  # type: ignore[attr-defined]
         route = checked.check(batch.work(data.rows if isinstance(data, Curriculum) else ()))
-        forward = checked.forward_pass(training=True)
+        forward = self._eager = checked.forward_pass(training=True)
         is_wanted = self.device.type == "cuda" if self._compile == "auto" else self._compile
         if is_wanted and isinstance(forward, TreePass) and not self._recompute:
             forward = self._compiled_if_right(checked, forward, batch)
