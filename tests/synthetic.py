@@ -87,7 +87,9 @@ def synthetic_run(
         settings={"seed": seed, "trainer": {"precision": "32"}},
         versions={},
     )
-    return Run(**vars(Tables.concat(parts)), samples=samples_table({}), about=about, name=f"run {seed}")
+    return Run(
+        **vars(Tables.concat(parts)), samples=samples_table({}), about=about, name=f"run {seed}", path=None, moments=()
+    )
 
 
 def curves_of(run):

@@ -65,7 +65,7 @@ def test_a_model_from_scratch_needs_no_weights_and_keeps_its_own_start(llama, tm
     base = shutil.copytree(llama, tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
     train(base, tmp_path / "whole", *SCRATCH).succeeds()
     train(base, tmp_path / "killed", *SCRATCH, before=accidents.kill_at(accidents.STEP, 2))
-    run("train", f"resume={tmp_path / 'killed'}", "model.shape={hidden_size:32}").fails_with("model.shape.hidden_size")
+    run("train", f"resume={tmp_path / 'killed'}", "tuning=full").fails_with("tuning was 'scratch'")
     run("train", f"resume={tmp_path / 'killed'}").succeeds()
     assert_same_run(tmp_path / "whole", tmp_path / "killed")
     assert names(tmp_path / "whole") == ["epoch_000", "epoch_002"]
@@ -84,10 +84,11 @@ def test_a_model_from_scratch_needs_no_weights_and_keeps_its_own_start(llama, tm
     assert first.about.differs_only_in_seed(other.about)
 
 
-def test_settings_that_do_not_go_together_are_refused(opt, full, tmp_path):
-    def with_a_full_disk():
-        shutil.disk_usage = lambda _: shutil._ntuple_diskusage(10**6, 10**6, 1000)
+def with_a_full_disk():
+    shutil.disk_usage = lambda _: shutil._ntuple_diskusage(10**6, 10**6, 1000)
 
+
+def test_settings_that_do_not_go_together_are_refused(opt, full, tmp_path):
     for settings, before, cause in [
         (["tuning=whole"], None, "'lora', 'full' or 'scratch'"),
         (["model.shape={hidden_size:16}"], None, "needs tuning=scratch"),

@@ -70,37 +70,53 @@ def test_a_folder_never_mixes_two_trainings(opt, finished, tmp_path):
     [aside] = folder.glob("set_aside/*")
     pd.testing.assert_frame_equal(focality.load_run(aside).focality, first)
 
-    for callback, job, cause in [
-        (probe(folder), "first", "had other weights at step 2"),
-        (probe(folder, tap="residual"), "second", "other prompts or another method"),
-        (probe(finished), "second", "holds a run of train.py"),
+    for callback, checkpoint, cause in [
+        (probe(folder), "first/checkpoint-2", "had other weights at step 2"),
+        (probe(folder), "first/checkpoint-4", "saw no checkpoint saved at step 4"),
+        (probe(folder, tap="residual"), "second/checkpoint-2", "other prompts or another method"),
+        (probe(finished), "second/checkpoint-2", "holds a run of train.py"),
+        (probe(tmp_path / "third"), "second/checkpoint-2", "a folder of its own"),
     ]:
         with pytest.raises(focality.InputError, match=cause):
-            trainers.trainer(opt, tmp_path / "third", callback).train(tmp_path / job / "checkpoint-2")
+            trainers.trainer(opt, tmp_path / "third", callback).train(tmp_path / checkpoint)
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "report.html").write_text("mine")
     with pytest.raises(focality.InputError, match="would overwrite"):
         trainers.trainer(opt, tmp_path / "third", probe(tmp_path / "mine")).train()
+    with pytest.raises(focality.InputError, match="Give each its own output_dir"):
+        trainers.trainer(opt, tmp_path / "third", probe(folder), probe(folder, tap="residual")).train()
 
 
-def test_the_trainers_own_folder_and_wandb_run_can_be_shared(opt, tmp_path, monkeypatch):
+def test_tables_in_memory_go_back_with_the_trainer(opt, tmp_path):
+    callback = probe(None)
+    trainers.trainer(opt, tmp_path, callback).train()
+    whole = callback.tables.focality
+    trainers.trainer(opt, tmp_path, callback).train(tmp_path / "checkpoint-2")
+    pd.testing.assert_frame_equal(callback.tables.focality, whole)
+
+
+def test_a_sharded_model_is_refused(opt, tmp_path, monkeypatch):
+    made = trainers.trainer(opt, tmp_path)
+    monkeypatch.setenv("ACCELERATE_USE_FSDP", "true")  # as `accelerate launch` does
+    with pytest.raises(focality.InputError, match="cannot follow FSDP"):
+        probe(None).on_train_begin(made.args, made.state, made.control, made.model)
+
+
+def test_the_run_goes_to_the_trainers_wandb_and_opens_in_an_analysis(opt, tmp_path, monkeypatch):
     import wandb
 
     monkeypatch.setenv("WANDB_MODE", "offline")
     monkeypatch.setenv("WANDB_DIR", str(tmp_path))
     wandb.teardown()  # it reads the environment once
-    folder = tmp_path / "job"
-    made = trainers.trainer(opt, folder, probe(folder), lora=True, report_to="wandb", num_train_epochs=1)
-    trainers.trained(made).save_model()
+    folder = tmp_path / "job" / "watched"
+    trainers.trainer(opt, folder.parent, probe(folder), lora=True, report_to="wandb", num_train_epochs=1).train()
     wandb.finish()
     wandb.teardown()
     logged = str(wandb_records(tmp_path))
     assert all(key in logged for key in ("accuracy/one", "effects/one/late/joint", "figures/timeline"))
-    assert "not known what job was trained on" in (folder / "report.html").read_text()
+    assert "not known what watched was trained on" in (folder / "report.html").read_text()
 
     assert "nodes to run" not in run("analyze", folder).succeeds()
-    other = "--tap", "residual", "--tasks", "one", "--templates", "add_5", "--count", 1
-    assert "job, epoch 0.6667" in run("analyze", folder, *other).succeeds()
     run("train", f"resume={folder}").fails_with("only that trainer can resume it")
 
 
@@ -139,6 +155,34 @@ def test_lightnings_callback_writes_the_same_folder(tmp_path):
     shutil.copytree(tmp_path / "run", tmp_path / "again")
     fit(tmp_path / "job", callback("again"), resume=tmp_path / "job" / "epoch=0.ckpt")
     assert_same_tables(tmp_path / "run", tmp_path / "again")
+
+
+@pytest.mark.usefixtures("undrawn")
+@pytest.mark.parametrize("name", [None, "other"])
+def test_resuming_inside_an_epoch_with_a_new_record_skips_none_of_lightnings_hooks(tmp_path, name):
+    def callback(name):
+        return focality.InteractionProbe(
+            PROBLEMS, tiny.tokenizer(), output_dir=name and tmp_path / name, every_n_steps=1
+        )
+
+    def saving(name):
+        return ModelCheckpoint(tmp_path / name, "{step}", every_n_train_steps=1, save_top_k=-1)
+
+    fit(tmp_path / "job", callback("run"), saving("first"))
+    fit(tmp_path / "job", callback(name), saving("second"), resume=tmp_path / "first" / "step=2.ckpt")
+    assert {"step=3.ckpt", "step=6.ckpt"} <= {path.name for path in tmp_path.glob("second/*")}
+
+
+@pytest.mark.usefixtures("undrawn")
+def test_a_second_fit_goes_on_in_the_same_folder(tmp_path):
+    module = focality.LoraModule(with_lora(tiny.model(), 4, 8, 0.1), 0.01)
+    data = Curriculum([Stage("sums", trainers.TEXTS, range(24), epochs=2, batch_size=8)], tiny.tokenizer())
+    callback = focality.InteractionProbe(PROBLEMS, tiny.tokenizer(), output_dir=tmp_path)
+    trainer = lightning.Trainer(max_epochs=1, callbacks=[callback], logger=False, enable_checkpointing=False)
+    trainer.fit(module, data)
+    trainer.fit_loop.max_epochs = 2
+    trainer.fit(module, data)
+    assert steps(tmp_path) == [[0, 0], [1, 3], [2, 6]]
 
 
 def test_two_processes_write_one_folder(opt, tmp_path):

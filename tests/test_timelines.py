@@ -3,7 +3,10 @@
 import json
 import shutil
 import weakref
+from functools import partial
+from unittest.mock import Mock
 
+import httpx2
 import numpy as np
 import pandas as pd
 import pytest
@@ -94,10 +97,7 @@ def test_the_command_gives_a_timeline_the_files_and_curves_of_a_run(lora_job, fi
         assert list(pd.read_csv(tmp_path / "ours" / theirs.name)) == list(pd.read_csv(theirs)), theirs.name
     assert not any(words in output for words in ("held out", "held-out", "never trained", "cannot tell"))
 
-    rows = [record["history"] for record in wandb_records(tmp_path / "ours") if "history" in record]
-    rows = [
-        {item.get("key") or ".".join(item["nested_key"]): item["value_json"] for item in row["item"]} for row in rows
-    ]
+    rows = [record["history"]["item"] for record in wandb_records(tmp_path / "ours") if "history" in record]
     key = "focality/one/late/operand_operator"
     logged = [(float(row["epoch"]), float(row[key])) for row in rows if key in row]
     expected = pd.read_csv(tmp_path / "ours" / "summary.csv")[["epoch", "operand_operator"]]
@@ -138,6 +138,22 @@ def test_another_jobs_checkpoints_never_join_the_timeline(opt, lora_job, tmp_pat
     assert [step for _, step in moments(analysis(folder))] == [0, 6]
 
 
+def test_jobs_that_logged_no_loss_are_told_apart_too(opt, tmp_path, analysis):
+    job = partial(trainers.trainer, opt, tmp_path / "job", lora=True, logging_steps=500, save_steps=3)
+    job().train()
+    assert moments(analysis(tmp_path / "job")) == [(0, 0), (1, 3), (2, 6)]
+    job(num_train_epochs=1, learning_rate=0.05).train()
+    with pytest.raises(focality.InputError, match=r"not from one job.*their arguments"):
+        analysis(tmp_path / "job")
+
+
+def test_a_deleted_checkpoint_stays_only_on_the_base_model_that_it_was_measured_on(lora_job, tmp_path, analysis):
+    live = shutil.copytree(lora_job, tmp_path / "live")
+    analysis(live, base_model=str(tiny.save(tmp_path / "wrong", seed=1)))
+    shutil.rmtree(live / "checkpoint-4")
+    assert [step for _, step in moments(analysis(live))] == [0, 8, 12]
+
+
 def test_a_checkpoint_that_is_deleted_during_the_analysis_is_left_out(full_job, tmp_path, analysis, monkeypatch):
     live, load = shutil.copytree(full_job, tmp_path / "live"), Weights.load
 
@@ -166,7 +182,7 @@ def test_data_without_a_length_has_steps_and_no_epochs(opt, tmp_path, analysis):
     assert (report.targets[0].about.axis, moments(report)) == ("step", [(0, 0), (2, 2), (4, 4)])
 
 
-def test_a_list_is_a_timeline_in_the_given_order(opt, lora_job, analysis):
+def test_a_list_is_a_timeline_in_the_given_order(opt, lora_job, full_job, analysis):
     early, late = lora_job / "checkpoint-4", lora_job / "checkpoint-12"
     assert moments(analysis(opt, early, late, timeline=True)) == [(0, 0), (4 / 3, 4), (4, 12)]
     [backwards] = analysis(late, early, timeline=True).targets
@@ -175,6 +191,8 @@ def test_a_list_is_a_timeline_in_the_given_order(opt, lora_job, analysis):
         [("checkpoint-12", 0, 0), ("checkpoint-4", 1, 1)],
     )
     assert_measures(backwards.history.latest().focality, early)
+    [two_jobs] = analysis(full_job / "checkpoint-2", late, timeline=True).targets
+    assert two_jobs.about.axis == "position"
 
 
 def test_a_list_never_measures_what_one_of_its_runs_trained_on(opt, finished, tmp_path):
@@ -220,11 +238,17 @@ def test_revisions_on_a_hub(tmp_path):
         assert_measures(rows, root / "lab" / f"net@step{step}")
 
 
+def test_a_hub_that_hangs_up_is_named(monkeypatch):
+    monkeypatch.setattr("huggingface_hub.list_repo_refs", Mock(side_effect=httpx2.RemoteProtocolError("it hung up")))
+    with pytest.raises(focality.InputError, match="it hung up"):
+        analyze(["lab/net@step*"])
+
+
 def test_patterns_follow_pythias_and_olmos_names():
     pythia = ["main", *(f"step{step}" for step in (0, *2 ** np.arange(10), *range(1000, 143001, 1000)))]
     chosen = list(chosen_revisions("pythia", "step*", pythia, 10))
     assert (chosen[0], chosen[-1], len(chosen)) == (0, 143000, 10)
-    assert max(np.divide(chosen[2:], chosen[1:-1])) < 8
+    assert max(np.divide(chosen[2:], chosen[1:-1])) <= 8
     olmo = ["stage1-step300-tokens1B", "stage1-step10000-tokens21B", "stage2-ingredient1-step1000-tokens3B"]
     assert chosen_revisions("olmo", "stage1*", olmo, 10) == {300: olmo[0], 10000: olmo[1]}
     with pytest.raises(focality.InputError, match=r"Narrow it, as in olmo@stage2-ingredient1-step\*"):

@@ -38,7 +38,8 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
     facts = ModelFacts(Cache(request.cache_folder))
     timelines = TimelineOpener(request, facts, several=len(names) > 1)
     if request.timeline:
-        name = " to ".join([*names.values()][:: len(names) - 1])
+        first, *_, last = names.values()
+        name = f"{first} to {last}"
         stored, loaded = dict[str, History](), {name: timelines.of_list(names, name)}
         names = {name: name}
     else:

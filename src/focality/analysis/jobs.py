@@ -24,6 +24,7 @@ from focality.runs.about import About
 from focality.runs.history import History
 from focality.tasks.problem import Problem
 from focality.tasks.shots import FormatSettings
+from focality.terminal import say
 
 _FROM_ITS_RUN = ("model_files", "start_adapter", "selections", "stages", "settings", "shape")
 _KEPT_TABLES = 8  # of a target's moments. The others are made again, since a long timeline's would fill the memory
@@ -41,9 +42,10 @@ class Jobs:
         abouts = {method: self._about(target, method) for method in methods}
         job = Job(answered, probed, methods, self._request.arithmetic).and_effects(self._effects)
         results = {each.moment: self.queue.add(each, job, may_vanish=bool(target.axis)) for each in target.weights}
-        results |= {
-            moment: job.recall(fingerprint, self._facts.cache) for moment, fingerprint in target.deleted.items()
-        }
+        for moment, fingerprint in target.deleted.items():
+            results[moment] = job.recall(fingerprint, self._facts.cache)
+            if results[moment].remaining().items:
+                say(f"{target.name}: step {moment.step} is left out. It was deleted, and these results are not cached.")
 
         def read(method: Method) -> History:
             moments = [moment for moment in target.moments if not results[moment].remaining().items]

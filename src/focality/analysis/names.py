@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from focality.analysis.trainer_checkpoints import checkpoint_folders
 from focality.models.hub import split_revision
 from focality.runs.folder import RunFolder
 
@@ -26,9 +27,10 @@ def name_targets(typed: Sequence[str | Path]) -> dict[str, str]:
 
 
 def is_run(target: str) -> bool:
-    """A stage's adapter also has its run's description, and a callback may write its run beside an adapter."""
+    """A stage's adapter also has its run's description. A callback's run may be older than weights beside it."""
     folder = RunFolder(target)
-    return folder.has_begun() and (folder.moments_file.exists() or not (folder.path / "adapter_config.json").exists())
+    has_others = (folder.path / "adapter_config.json").exists() or checkpoint_folders(target)
+    return folder.has_begun() and not has_others
 
 
 def _as_path(target: str) -> Path:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 from focality.analysis.names import is_run
@@ -10,7 +11,6 @@ from focality.analysis.request import Request
 from focality.analysis.revisions import POINTS, chosen_revisions, is_pattern, step_in
 from focality.analysis.targets import Target, TargetOpener
 from focality.analysis.trainer_checkpoints import (
-    STAGE,
     STATE,
     TrainerCheckpoint,
     checkpoint_folders,
@@ -24,12 +24,12 @@ from focality.models import hub
 from focality.models.location import ModelLocation, has_tokenizer, holds_weights
 from focality.runs.folder import RunFolder
 from focality.runs.frames import concat
-from focality.runs.moment_list import on_an_axis
+from focality.runs.moment_list import ONLY_STAGE, on_an_axis
 from focality.runs.schedule import Moment, moment_name
 from focality.runs.tables import samples_table
 from focality.terminal import say
 
-_START = Moment(STAGE, 0, 0)
+_START = Moment(ONLY_STAGE, 0, 0)
 
 
 class TimelineOpener:
@@ -44,7 +44,7 @@ class TimelineOpener:
             return self._of_revisions(model, revision, name)
         if checkpoint_folders(target) and self._request.timeline is not False:
             return self._of_checkpoints(target, name)
-        if is_run(target) and not holds_weights(Path(target).expanduser()):
+        if is_run(target):
             raise InputError(
                 f"The run {target} was written by a callback, so it has tables and no weights. To measure anything "
                 "else, give that trainer's checkpoints."
@@ -52,21 +52,15 @@ class TimelineOpener:
         return self._opener.model_or_adapter(target, name)
 
     def of_list(self, names: Mapping[str, str], name: str) -> Target:
-        """In the given order. Their own steps are used if all have one, and those rise."""
+        """In the given order. Their own steps are used if they are those of one job, and rise."""
         members = [self._member(target, own_name) for target, own_name in names.items()]
         weights = [member.weights[-1] for member in members]
-        moments = [_moment_of(target, each) for target, each in zip(names, weights, strict=True)]
-        if moments[0] is None and weights[1].adapter and weights[1].base.name == weights[0].base.name:
-            moments[0] = _START  # it is the next one's base model
-        labelled = [
-            (moment or Moment("", math.nan, 0))._replace(stage=member.name)
-            for moment, member in zip(moments, members, strict=True)
-        ]
-        if None in moments:
-            labelled = [moment._replace(epoch=math.nan, step=0) for moment in labelled]
+        moments = _own_moments(list(names), weights)
+        if not moments:
+            say("The targets do not have the rising steps of one job, so the axis has their names.")
+            moments = [Moment("", math.nan, 0)] * len(members)
+        labelled = [moment._replace(stage=member.name) for moment, member in zip(moments, members, strict=True)]
         timeline = _timeline(name, dict(zip(weights, labelled, strict=True)))
-        if timeline.axis == "position" and None not in moments:
-            say("The targets are not in the order of their steps. They are shown in the order that was given.")
         about = next((member.about for member in members if member.about), None)
         return replace(timeline, samples=concat([member.samples for member in members]), about=about)
 
@@ -82,21 +76,25 @@ class TimelineOpener:
 
     def _of_checkpoints(self, target: str, name: str) -> Target:
         checkpoints = read_checkpoints(target)
-        opener = TargetOpener(replace(self._request, tokenizer=self._tokenizer_for(checkpoints[0])), self._facts)
+        request = replace(self._request, tokenizer=self._tokenizer_for(checkpoints[-1]))
+        if self._several and request.base_model:
+            say(f"{name} starts from {request.base_model}.")
+        opener = TargetOpener(request, self._facts)
         found = {opener.model_or_adapter(str(each.path), name).weights[0]: each for each in checkpoints}
         moments = {weights: checkpoint.moment for weights, checkpoint in found.items()}
-        first = next(iter(moments))
-        if first.adapter:
-            moments = {Weights(name, first.base): _START} | moments
+        latest = next(reversed(moments))  # step 0 takes its tokenizer, since a live job deletes the others first
+        if latest.adapter:
+            moments = {Weights(name, latest.base): _START} | moments
         elif self._request.base_model:
             base = ModelLocation.find(*hub.split_revision(self._request.base_model))
-            moments = {Weights(name, base.with_tokenizer(first.base.tokenizer or first.base.name)): _START} | moments
+            moments = {Weights(name, base.with_tokenizer(latest.base.tokenizer or latest.base.name)): _START} | moments
         else:
             say(f"{name} has no step 0, since full checkpoints do not name their start. --base-model adds it.")
         if holds_weights(Path(target).expanduser()):
             say(f"{name} is the timeline of its checkpoints. --no-timeline takes the model that is saved beside them.")
         fingerprints = {checkpoint: weights.fingerprint(self._facts) for weights, checkpoint in found.items()}
-        return _timeline(name, moments, deleted_checkpoints(fingerprints, self._facts.cache))
+        loading = request.tokenizer, latest.adapter and self._facts.fingerprint(latest.base)
+        return _timeline(name, moments, deleted_checkpoints(fingerprints, loading, self._facts.cache))
 
     def _tokenizer_for(self, checkpoint: TrainerCheckpoint) -> str | None:
         """The Trainer saves one in each checkpoint only if it was given one. Scripts often save it beside them."""
@@ -136,12 +134,26 @@ def _timeline(name: str, moments: Mapping[Weights, Moment], deleted: Mapping[Mom
     return Target(name, weights, samples_table({}), axis=axis, deleted=gone)
 
 
-def _moment_of(target: str, weights: Weights) -> Moment | None:
-    """What a target says of its own place in training."""
-    path, revision = Path(target).expanduser(), hub.split_revision(target)[1]
+def _own_moments(targets: Sequence[str], weights: Sequence[Weights]) -> list[Moment] | None:
+    places = [_place_of(target, each) for target, each in zip(targets, weights, strict=True)]
+    first, second = ((each.base.name, each.base.revision) for each in weights[:2])
+    if places[0] is None and places[1] and weights[1].adapter and not weights[0].adapter and first == second:
+        places[0] = places[1][0], _START  # it is the next one's base model
+    if None in places:
+        return None
+    jobs, moments = zip(*filter(None, places), strict=True)
+    is_one_training = len(set(jobs)) == 1 and all(a.step < b.step for a, b in pairwise(moments))
+    return list(moments) if is_one_training else None
+
+
+def _place_of(target: str, weights: Weights) -> tuple[object, Moment] | None:
+    """What a target says of the job that it is from, and of its place in that."""
+    path, (model, revision) = Path(target).expanduser(), hub.split_revision(target)
     if weights.adapter and weights.adapter.about:
-        return weights.moment
+        return weights.adapter.about.wandb_id, weights.moment
     if (path / STATE).is_file():
-        return TrainerCheckpoint.read(path).moment
-    found = step_in(revision) if revision and "step" in revision.lower() else None
-    return Moment("", math.nan, found[1]) if found else None
+        return path.resolve().parent, TrainerCheckpoint.read(path).moment
+    if revision and "step" in revision.lower() and (found := step_in(revision)):
+        prefix, step = found
+        return (model, prefix), Moment("", math.nan, step)
+    return None

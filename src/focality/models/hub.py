@@ -80,6 +80,7 @@ def snapshot(name: str, revision: str | None, file: str = "config.json") -> Path
 
 @contextmanager
 def _hub_errors(name: str) -> Iterator[None]:
+    from httpx2 import TransportError
     from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
     try:
@@ -92,6 +93,6 @@ def _hub_errors(name: str) -> Iterator[None]:
         raise InputError(f"The model {name} has no such revision. Its branches are listed on its hub page.") from error
     except ValueError as error:
         raise InputError(f"There is no file or folder {name}, and it is not a model id.") from error
-    except OSError as error:
+    except (OSError, TransportError) as error:
         reason = one_line(error.__cause__ or error).split(". ")[0]
         raise InputError(f"{name} is not a folder, nor a model that the hub will serve ({reason}).") from error

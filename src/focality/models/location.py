@@ -65,7 +65,8 @@ class ModelLocation:
             return self
         folder = Path(name).expanduser()
         if not folder.is_dir():
-            folder = hub.download(name, [*_TOKENIZER_FILES, "config.json"])
+            model, revision = hub.split_revision(name)
+            folder = hub.download(model, [*_TOKENIZER_FILES, "config.json"], revision)
         if not has_tokenizer(folder):
             raise InputError(f"{name} has no tokenizer files.")
         return replace(self, tokenizer=str(folder.resolve()))

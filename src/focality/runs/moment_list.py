@@ -1,9 +1,11 @@
 """moments.json: when another trainer's model was measured. A run of train.py has its schedule for that."""
 
 import math
+import sys
+from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -12,13 +14,15 @@ from focality.files import whole
 from focality.runs.about import Axis
 from focality.runs.schedule import Moment
 
+ONLY_STAGE = "train"
+
 
 class MomentList(BaseModel):
     model_config = ConfigDict(ser_json_inf_nan="strings")  # an epoch is NaN until its length is known
 
     job: str  # a checksum of the prompts and the method
     measured: dict[str, tuple[str, int | float, int]] = {}  # moments in order, by the name of their tables' folder
-    saved: dict[int, str] = {}  # for each step that the trainer saved, a checksum of some of its weights
+    saved: dict[int, str] = {}  # for each step that the trainer saved or began at, a checksum of some of its weights
 
     @property
     def moments(self) -> dict[str, Moment]:
@@ -32,6 +36,15 @@ class MomentList(BaseModel):
     def write(self, path: Path) -> None:
         with whole(path) as scratch:
             scratch.write_text(self.model_dump_json(indent=1), encoding="utf-8")
+
+
+def trainer_moment(state: Mapping[str, Any]) -> Moment:
+    """From the state of transformers' Trainer. For data without a length, its `epoch` is a share of all the steps."""
+    step, epoch = int(state["global_step"]), state.get("epoch")
+    if not step:
+        return Moment(ONLY_STAGE, 0, 0)
+    has_epochs = epoch is not None and state.get("num_train_epochs") != sys.maxsize
+    return Moment(ONLY_STAGE, _whole_if_it_is(float(state["epoch"])) if has_epochs else math.nan, step)
 
 
 def on_an_axis(moments: list[Moment]) -> tuple[Axis, list[Moment]]:

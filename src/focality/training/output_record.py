@@ -58,6 +58,7 @@ class OutputRecord(Record):
             self._go_back_to(step, model, job)
         else:
             self._start_afresh(describe(), job)
+        self.note_saved(model, step)
         self._report = LiveReport(folder, self._about)
 
     def _start_afresh(self, about: About, job: str) -> None:
@@ -76,12 +77,13 @@ class OutputRecord(Record):
         listed = MomentList.read(folder.moments_file)
         if listed.job != job:
             raise InputError(f"The run {folder.path} has other prompts or another method. Set another output_dir.")
-        if step in listed.saved and listed.saved[step] != _sample_of_weights(model):
-            raise InputError(
-                f"The run {folder.path} had other weights at step {step}, so it follows other training than that "
-                "which is being resumed. Set another output_dir."
-            )
         listed.measured = {name: moment for name, moment in listed.moments.items() if moment.step <= step}
+        if listed.measured and listed.saved.get(step) != _sample_of_weights(model):
+            found = "had other weights" if step in listed.saved else "saw no checkpoint saved"
+            raise InputError(
+                f"The run {folder.path} {found} at step {step}, so it follows other training than that which is being "
+                "resumed. Set another output_dir."
+            )
         listed.saved = {when: weights for when, weights in listed.saved.items() if when <= step}
         self._list = listed
         listed.write(folder.moments_file)
@@ -102,6 +104,8 @@ class OutputRecord(Record):
         self._list.measured[name] = moment
         if Team.everyone().rank:
             return
+        if folder.about().wandb_id != self._about.wandb_id:
+            raise InputError(f"Another callback has begun a run in {folder.path}. Give each its own output_dir.")
         if route:
             folder.note_route(f"step {moment.step}", route)
         tables.write(folder.measurements / name, self._about.wandb_id, games)
@@ -115,8 +119,8 @@ class OutputRecord(Record):
             self._write_list()
 
     def correct_epoch(self, step: int, epoch: float) -> None:
-        name, moment = next(pair for pair in reversed(self._list.moments.items()) if pair[1].step == step)
-        self._list.measured[name] = moment._replace(epoch=epoch)
+        if names := [name for name, moment in self._list.moments.items() if moment.step == step]:
+            self._list.measured[names[-1]] = self._list.moments[names[-1]]._replace(epoch=epoch)
         if Team.everyone().rank == 0:
             self._write_list()
 

@@ -15,9 +15,11 @@ from focality.runs.about import About
 from focality.runs.checkpoint import bytes_to_tensor
 from focality.runs.folder import RunFolder
 from focality.runs.frames import from_parquet, to_parquet
+from focality.runs.moment_list import ONLY_STAGE
 from focality.runs.schedule import Moment, Schedule
 from focality.runs.tables import NAMES, Tables
 from focality.team import Team
+from focality.terminal import say
 from focality.training.log_keys import STAGE
 
 
@@ -43,7 +45,7 @@ class Record(ABC):
         pass
 
     def moment(self, epoch: float, step: int) -> Moment:
-        return Moment("train", epoch, step)
+        return Moment(ONLY_STAGE, epoch, step)
 
     def labels(self, moment: Moment) -> dict[str, float]:
         """What to log with a measurement's own values."""
@@ -54,7 +56,7 @@ class Record(ABC):
         return "", Cache()
 
     def correct_epoch(self, step: int, epoch: float) -> None:  # noqa: B027
-        """For a measurement that was made before the length of its epoch was known."""
+        """For a measurement that was made before the length of its epoch was known, if this record has it."""
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -77,6 +79,12 @@ class MemoryRecord(Record):
     def __init__(self) -> None:
         self._entries: list[dict[str, Any]] = []
 
+    def begin(self, model: nn.Module, step: int, job: str, describe: Callable[[], About]) -> None:
+        while step and self._entries and self._entries[-1]["step"] > step:
+            self._entries.pop()
+        if step and not self._entries:
+            say(f"The probe's tables begin at step {step}. With an output_dir, a resumed job keeps the earlier ones.")
+
     def has(self, moment: Moment) -> bool:
         return is_the_latest(moment, _moment_of(self._entries[-1]) if self._entries else None)
 
@@ -93,7 +101,8 @@ class MemoryRecord(Record):
         return Tables.concat(parts)
 
     def correct_epoch(self, step: int, epoch: float) -> None:
-        next(entry for entry in reversed(self._entries) if entry["step"] == step)["epoch"] = epoch
+        if entries := [entry for entry in self._entries if entry["step"] == step]:
+            entries[-1]["epoch"] = epoch
 
     def state_dict(self) -> dict[str, Any]:
         return {"entries": [dict(entry) for entry in self._entries]}

@@ -77,7 +77,8 @@ class Tracker:
         job = Job(answered, probed, [self.method], arithmetic, keeps_games=keep_games)
         self.job = job.and_effects(EffectSettings.of(effects))
         self._trained_facts, self._model = trained_facts, model
-        self._record = record or (MemoryRecord() if output_dir is None else OutputRecord(RunFolder(output_dir)))
+        self.output_dir = None if output_dir is None else Path(output_dir).expanduser()
+        self._record = record or (OutputRecord(RunFolder(self.output_dir)) if self.output_dir else MemoryRecord())
         self._measurer: Measurer | None = None
         self._set_up()
 

@@ -62,6 +62,10 @@ class InteractionProbe(Tracker, lightning.Callback):
     ) -> None:
         self._record.note_saved(self._model_in(trainer), trainer.global_step)
 
+    def on_train_end(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
+        """Another `fit` may go on from here without a checkpoint."""
+        self._record.note_saved(self._model_in(trainer), trainer.global_step)
+
     def on_train_start(self, trainer: lightning.Trainer, pl_module: lightning.LightningModule) -> None:
         self._position.start(trainer)
         self._begin(self._model_in(trainer), trainer.global_step, trainer.num_devices, trainer.num_nodes)

@@ -1,14 +1,15 @@
 """The callback for transformers' Trainer and the trainers that are built on it, such as TRL's."""
 
-import math
-import sys
+import os
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
 from focality.errors import InputError
+from focality.runs.moment_list import trainer_moment
 from focality.runs.schedule import Moment
 from focality.team import Team
 from focality.training.scalars import Scalars
@@ -25,19 +26,27 @@ class TrainerProbe(Tracker, TrainerCallback):
     def on_train_begin(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: nn.Module, **_: Any
     ) -> None:
-        if args.fsdp or args.deepspeed:
+        launched = [os.environ.get(f"ACCELERATE_USE_{name}", "").lower() for name in ("FSDP", "DEEPSPEED")]
+        if args.fsdp or args.deepspeed or "true" in launched:
             raise InputError(
                 "TrainerProbe needs the whole model in each process, so it cannot follow FSDP or DeepSpeed."
+            )
+        if self.output_dir and self.output_dir.resolve() == Path(args.output_dir).resolve():
+            raise InputError(
+                f"The trainer's checkpoints go to {args.output_dir}, so give the probe a folder of its own, such as "
+                f"{self.output_dir / 'focality'}."
             )
         self._measurer = None  # another trainer may bring another model
         self._begin(self._model or model, state.global_step, args.world_size)
         # A checkpoint can be saved before its step is measured.
-        if _epoch(state) % 1 == 0 or self._is_due(state) or state.global_step >= state.max_steps:
+        if trainer_moment(vars(state)).epoch % 1 == 0 or self._is_due(state) or state.global_step >= state.max_steps:
             self._measure_once(model, state)
 
     def on_step_end(
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: nn.Module, **_: Any
     ) -> None:
+        if control.should_save:  # a kill may come between the checkpoint and `on_save`
+            self.on_save(args, state, control, model)
         if self._is_due(state):
             self._measure_once(model, state)
 
@@ -45,6 +54,8 @@ class TrainerProbe(Tracker, TrainerCallback):
         self, args: TrainingArguments, state: TrainerState, control: TrainerControl, model: nn.Module, **_: Any
     ) -> None:
         """It is also called where training stops inside an epoch."""
+        if control.should_save:
+            self.on_save(args, state, control, model)
         self._measure_once(model, state)
 
     def on_save(
@@ -59,7 +70,7 @@ class TrainerProbe(Tracker, TrainerCallback):
         return bool(self.every_n_steps and state.global_step % self.every_n_steps == 0)
 
     def _measure_once(self, model: nn.Module, state: TrainerState) -> None:
-        moment = self._record.moment(_epoch(state), state.global_step)
+        moment = trainer_moment(vars(state))
         if not self._record.has(moment):
             self._measure(self._model or model, moment, partial(self._log, moment))
 
@@ -67,12 +78,3 @@ class TrainerProbe(Tracker, TrainerCallback):
         """The Trainer plots everything in its run against `train/global_step`."""
         if Team.everyone().rank == 0 and (logger := active_wandb()):
             logger.log_metrics(self._row(moment, metrics) | {"train/global_step": moment.step})
-
-
-def _epoch(state: TrainerState) -> float:
-    """For data without a length, the Trainer's is no epoch but the share of `max_steps`."""
-    if not state.global_step:
-        return 0
-    if state.num_train_epochs == sys.maxsize:
-        return math.nan
-    return int(state.epoch) if state.epoch % 1 == 0 else state.epoch
