@@ -1,5 +1,8 @@
 """Runs made of random games, in which we know what there is to find."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 
 from focality import Interactions, Method, Problem
@@ -87,9 +90,36 @@ def synthetic_run(
         settings={"seed": seed, "trainer": {"precision": "32"}},
         versions={},
     )
-    return Run(
-        **vars(Tables.concat(parts)), samples=samples_table({}), about=about, name=f"run {seed}", path=None, moments=()
-    )
+    moments = tuple(Moment("one", epoch, epoch) for epoch in range(len(parts)))
+    tables = vars(Tables.concat(parts))
+    return Run(**tables, samples=samples_table({}), about=about, name=f"run {seed}", path=Path(), moments=moments)
+
+
+def changed(run, name=None, **about):
+    return replace(run, name=name or run.name, about=run.about.model_copy(update=about))
+
+
+def synthetic_model(seed, name, boost=1, accuracy=0.5, **sizes):
+    """A target at one moment, whose training is not known."""
+    return curves_of(changed(synthetic_run(seed, [boost], [accuracy], **sizes), name, stages=(), settings={}))
+
+
+def synthetic_timeline(axis, places, names=None, **about):
+    """Someone else's training, whose accuracy goes from 0 to 1. `names` are those of a list's targets."""
+    count = len(places)
+    run = synthetic_run(0, [1] * count, np.linspace(0, 1, count), templates=3, prompts=2)
+    history = curves_of(changed(run, "theirs", axis=axis, stages=(), settings={}, **about)).history
+    moments = map(Moment, names or [""] * count, places, places)
+    measured = {moment: tables.at(moment) for moment, tables in zip(moments, history, strict=True)}
+    return Curves(History.of(history.name, history.about, history.samples, measured))
+
+
+def game_of(words, roles, *by_layer):
+    """Each layer has its interactions by subset, and all others are 0."""
+    effects = np.zeros((len(by_layer), 1 << len(words)))
+    for layer, sets in zip(effects, by_layer, strict=True):
+        layer[list(sets)] = list(sets.values())
+    return Interactions(words, roles, subset_sums(effects))
 
 
 def curves_of(run):

@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -167,6 +168,12 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
     assert prompt in output and "operand: 4 · 2\n" in output and list(tables) == ["routes"]
     for found in game.top(10, layer=2):
         assert f"{found.effect:+.4f}  {found.type:<16}  {' · '.join(found.words)}" in output
+
+
+def test_a_prompt_is_followed_through_a_runs_stages(finished, tmp_path):
+    output, _ = analyze(tmp_path, finished, "--prompt", "2 plus 2 is")
+    assert re.findall(r"finished, epoch (\d) continues", output) == ["0", "2", "3", "4"]
+    assert 'data-name="shared-sets"' in (tmp_path / "report.html").read_text()
 
 
 def test_other_methods_and_rounding_noise(finished, llama, tmp_path):

@@ -26,7 +26,7 @@ def test_the_python_examples_run(opt, tmp_path, monkeypatch):
     )
     exec(code, names := {})
     assert names["callback"].tables.accuracy["epoch"].tolist() == [0, 1]
-    assert len(names["figures"]) > 3
+    assert len(names["figures"]) > 3 and len(list(tmp_path.glob("**/*.pdf"))) == 2
 
 
 def test_the_examples_for_other_trainers_run(opt, tmp_path, monkeypatch):

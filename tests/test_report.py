@@ -1,135 +1,147 @@
-"""The figures, and the page in headless Chromium."""
-
-import io
-import os
-import shutil
-from dataclasses import replace
-from xml.etree import ElementTree
+"""The report's figures, as data."""
 
 import numpy as np
 import pandas as pd
 import pytest
-from playwright.sync_api import sync_playwright
 
-from focality import Interactions
-from focality.report.charts import Panel, lines
-from focality.report.figure import COLOURS
+from focality.report import prompt_figures
+from focality.report.chart import Panel
+from focality.report.colours import COLOURS
+from focality.report.line_chart import lines
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
-from tests.synthetic import curves_of, synthetic_run
+from focality.stats.shared_sets import shared_sets
+from focality.training.scalars import scalars_of
+from tests.synthetic import changed, curves_of, game_of, synthetic_model, synthetic_run, synthetic_timeline
 
-HOSTILE = '=</script><img src=x onerror="window.hacked=1"><a href="#x">a</a> $x$ {{1}}'
+WORDS, ROLES = ("4", "times", "is"), ("operand", "operator", "context")
+BEFORE = game_of(WORDS, ROLES, {0b001: 0.1}, {0b001: 0.2, 0b011: 0.6, 0b100: -0.1})
+AFTER = game_of(WORDS, ROLES, {0b001: 0.1}, {0b011: 0.5, 0b111: 0.3})
 
 
 @pytest.fixture(scope="module")
 def report():
-    run, model = synthetic_run(0, boosts=(1, 2, 3, 1)), synthetic_run(2, boosts=[1], layers=5)
-    model = replace(
-        model, name=HOSTILE, about=model.about.model_copy(update={"model": "facebook/opt-1.3b", "untuned": True})
-    )
-    game = Interactions(
-        (HOSTILE, "is", "is"), ("operand", "operator", "context"), np.random.default_rng(0).random((4, 8))
-    )
-    study = PromptStudy(HOSTILE, HOSTILE, HOSTILE, game, 2, False, (HOSTILE, " "), {"masked": np.ones((4, 2))})
-    return Report([curves_of(run), curves_of(synthetic_run(1)), curves_of(model)], [study])
+    """The targets differ in depth."""
+    run = curves_of(synthetic_run(0, boosts=(1, 2, 3, 1)))
+    opt = changed(synthetic_run(2, boosts=[1], layers=5), "opt", model="facebook/opt-1.3b", untuned=True)
+    studies = [PromptStudy(name, "4 times is", " 8", game, 2) for name, game in [("opt", BEFORE), ("other", AFTER)]]
+    return Report([run, curves_of(opt), synthetic_model(3, "other", layers=4)], studies)
 
 
-def figures(report):
-    return [figure for section in report.sections() for figure in section.figures]
+def by_name(report):
+    return {figure.name: figure for figure in reversed(report.figures())}
 
 
-def test_every_figure_is_valid_plotly_with_labelled_axes_and_one_colour_for_a_type(report):
-    types = 0
-    for figure in figures(report):
-        drawn = figure.plotly()
-        assert all(axis.title.text for axis in (*drawn.select_xaxes(), *drawn.select_yaxes())), figure.name
-        for trace in drawn.select_traces(lambda trace: trace.name in COLOURS):
-            assert (trace.line if trace.type == "scatter" else trace.marker).color == COLOURS[trace.name]
-            types += 1
-    assert types > 100
+def test_a_target_and_a_type_have_one_colour_in_every_figure(report):
+    colours, figures = {}, {}
+    for figure in report.figures():
+        for trace in figure.spec()["data"]:
+            if name := trace.get("name"):
+                colour = trace.get("line", {}).get("color") or trace["marker"]["color"]
+                colours.setdefault(name, set()).add(colour)
+                figures.setdefault(name, set()).add(figure.name)
+    assert all(len(colours[name]) == 1 for name in ("run 0", "opt", "other"))
+    assert len(colours["run 0"] | colours["opt"] | colours["other"]) == 3
+    assert {"overview", "differences-one", "by-depth-one"} <= figures["opt"]
+    for name in "operand", "operator", "operand_operator", "joint":
+        assert colours[name] == {COLOURS[name]} and len(figures[name]) > 1
+
+
+@pytest.mark.parametrize("name", ["timeline", "heat-one", "differences-one", "sentence", "shared-sets"])
+def test_a_plotly_figure_is_valid_and_has_a_title_and_no_widgets(report, name):
+    figure = by_name(report)[name]
+    layout = figure.plotly().layout
+    assert figure.title in layout.title.text and not layout.sliders and not layout.updatemenus
+
+
+def test_targets_of_different_depths_each_get_an_unbroken_curve(report):
+    drawn = {trace.get("name"): trace for trace in by_name(report)["by-depth-one"].chart.at(0, 500)[0].data}
+    for target, layers in zip(report.targets, [3, 5, 4], strict=True):
+        expected = target.by_layer.query("task == 'one' and group == 'operand'").tail(layers)["value"]
+        assert drawn[target.name]["x"] == pytest.approx(np.arange(1, layers + 1) / layers)
+        assert drawn[target.name]["y"] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_differences_have_a_line_at_zero(report):
+    for plot in by_name(report)["differences-one"].chart.plots:
+        assert [(shape["x0"], shape["x1"]) for shape in plot.layout["shapes"]] == [(0, 0)]
 
 
 def test_the_papers_figure_stands_beside_its_own_model_only(report):
-    table = next(figure for figure in figures(report) if figure.name == "accuracy").data.dropna(subset="paper")
-    assert table[["target", "task", "paper"]].to_numpy().tolist() == [[HOSTILE, "one", 0.067], [HOSTILE, "two", 0.053]]
+    table = by_name(report)["accuracy"].data.dropna(subset="paper")
+    assert table[["target", "task", "paper"]].to_numpy().tolist() == [["opt", "one", 0.067], ["opt", "two", 0.053]]
 
 
 def test_a_long_runs_sliders_keep_the_ends_of_its_stages_and_its_other_figures_every_epoch():
-    curves = curves_of(synthetic_run(0, boosts=[1] * 50, accuracies=[0.5] * 50, templates=2, prompts=1))
-    by_name = {figure.name: figure.data for figure in figures(Report([curves]))}
-    stops = by_name["by-layer"]["epoch"].unique().tolist()
-    assert len(stops) == 36 and {0, 1, 2, 3, 49} <= set(stops) and max(np.diff(stops)) == 2
-    assert by_name["by-layer"].equals(curves.by_layer.query("epoch in @stops").reset_index(drop=True))
-    assert by_name["timeline"]["epoch"].nunique() == by_name["heat-one"]["epoch"].nunique() == 50
+    curves = curves_of(synthetic_run(0, boosts=[1] * 40, accuracies=[0.5] * 40, templates=2, prompts=1))
+    tables = {name: figure.data for name, figure in by_name(Report([curves])).items()}
+    stops = tables["by-layer"]["epoch"].unique().tolist()
+    assert len(stops) == 36 and {0, 1, 2, 3, 39} <= set(stops) and max(np.diff(stops)) == 2
+    assert tables["by-layer"].equals(curves.by_layer.query("epoch in @stops").reset_index(drop=True))
+    assert tables["timeline"]["epoch"].nunique() == tables["heat-one"]["epoch"].nunique() == 40
 
 
 def test_no_interval_is_shaded_across_a_gap():
     table = pd.DataFrame({"epoch": range(5), "group": "operand", "value": [1, 2, np.nan, 2, 1]})
-    spec = lines([Panel("", table.assign(low=table["value"] - 1, high=table["value"] + 1), "R")], "epoch", "group", 1)
-    assert [trace["x"] for trace in spec["data"] if "fill" in trace] == [[0, 1], [3, 4]]
+    chart = lines([Panel("", table.assign(low=table["value"] - 1, high=table["value"] + 1), "R")], "epoch", "group", 1)
+    shading, curve = chart.at(0, 500)[0].data
+    assert shading["x"] == [0, 1, 1, 0, None, 3, 4, 4, 3] and curve["y"] == [1, 2, None, 2, 1]
 
 
 def test_heat_maps_are_centred_on_one(report):
-    heat = next(figure for figure in figures(report) if figure.name == "heat-one")
-    for trace in heat.spec["data"]:
+    for trace in by_name(report)["heat-one"].spec()["data"]:
         assert trace["zmin"] == -trace["zmax"]
         assert np.exp2(trace["z"]) == pytest.approx(np.array(trace["customdata"])[..., 0], abs=0.003)
-        assert (trace["colorbar"]["tickvals"][2], trace["colorbar"]["ticktext"][2]) == (0, "1")
+        assert (trace["colorbar"]["tickvals"][1], trace["colorbar"]["ticktext"][1]) == (0, "1")
 
 
-@pytest.fixture(scope="module")
-def page(report, tmp_path_factory):
-    browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    if not browser and not os.environ.get("CI"):
-        pytest.skip("needs chromium on PATH, or its path in CHROMIUM")
-    path = tmp_path_factory.mktemp("page") / "report.html"
-    report.write(path)
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=browser).new_page(offline=True)
-        problems = []
-        page.on("pageerror", lambda error: problems.append(error))
-        page.on(
-            "request", lambda request: request.url.startswith(("file:", "data:", "blob:")) or problems.append(request)
-        )
-        page.goto(path.as_uri())
-        yield page
-        assert problems == []
+def test_the_sentence_has_each_words_shapley_value_and_links_the_words_of_each_set():
+    [plot] = prompt_figures.sentence(BEFORE).chart.at(0, 800)
+    words = plot.layout["annotations"]
+    assert [word["hovertext"].rpartition(" ")[2] for word in words] == ["+0.5", "+0.3", "-0.1"]
+    (red, _, blue), _, (less_red, _, more_blue) = (map(int, word["bgcolor"][4:-1].split(",")) for word in words)
+    assert red > blue and less_red < more_blue
+    word_at = {round(word["x"], 4): word["text"] for word in words}
+    assert [[word_at[x] for x in link["x"]] for link in plot.data[:-1]] == [["4", "times"], ["4"], ["is"]]
 
 
-def test_every_figure_draws_and_names_stay_text(page, report):
-    assert page.locator("figure").count() == len(figures(report))
-    for figure in page.locator("figure").all():
-        figure.scroll_into_view_if_needed()
-        figure.locator(".main-svg").first.wait_for()
-    assert page.evaluate("window.hacked") is None
-    assert page.locator("img, svg a").count() == 0
-    assert HOSTILE in page.locator("h1").text_content()
-    assert HOSTILE in page.locator("[data-name=by-depth-one] .legendtext").all_text_contents()
+def test_which_sets_are_shared_gained_and_lost():
+    table = shared_sets({"before": BEFORE, "after": AFTER}, layer=2, count=2).query("target == 'after'")
+    assert dict(zip(table["words"], table["status"], strict=True)) == {
+        "4 times": "among the strongest",
+        "4 times is": "gained",
+        "4": "lost",
+    }
 
 
-def test_the_slider_and_the_buttons(page, report):
-    figure = page.locator("[data-name=by-layer]").first
-    figure.scroll_into_view_if_needed()
-    rail = figure.locator(".slider-rail-touch-rect")
-    rail.click(position={"x": rail.bounding_box()["width"] * 2 / 3, "y": 5})
-    figure.get_by_text("Epoch: 2").wait_for()
-    shown = figure.locator(".plot").evaluate("plot => plot.data.find(trace => trace.name == 'operand_operator').y")
-    expected = report.targets[0].by_layer
-    assert shown == pytest.approx(
-        expected.query("task == 'one' and epoch == 2 and group == 'operand_operator'")["value"].tolist(), abs=1e-3
-    )
+def x_axis(timeline):
+    plot = by_name(Report([timeline]))["timeline"].chart.at(2, 500)[0]
+    return plot.layout["xaxis"], plot.data[-1]["x"]
 
-    def saved(figure, button):
-        with page.expect_download() as download:
-            figure.get_by_text(button).click()
-        return download.value.path().read_text("utf-8-sig")
 
-    assert {"Epoch: 2", "Layer", "operand_operator"} <= set(
-        ElementTree.fromstring(saved(figure, "Save SVG")).itertext()
-    )
-    pd.testing.assert_frame_equal(
-        pd.read_csv(io.StringIO(saved(figure, "Save CSV"))), expected, atol=1e-6, check_dtype=False
-    )
-    hostile = page.locator("[data-name=by-depth-one]")
-    assert f"'{HOSTILE}" in set(pd.read_csv(io.StringIO(saved(hostile, "Save CSV")))["target"])
-    assert HOSTILE in set(ElementTree.fromstring(saved(hostile, "Save SVG")).itertext())
+def test_steps_that_span_orders_of_magnitude_get_a_log_axis_that_shows_step_0():
+    axis, (zero, *others) = x_axis(synthetic_timeline("step", [0, 10, 1000, 100_000]))
+    assert axis["title"]["text"] == "Step (log scale)" and others == [1, 3, 5]
+    assert axis["range"][0] < zero < 1 and axis["ticktext"][axis["tickvals"].index(zero)] == "0"
+    axis, places = x_axis(synthetic_timeline("step", [0, 500, 1000]))
+    assert (axis["title"]["text"], places) == ("Step", [0, 500, 1000])
+
+
+def test_a_list_of_targets_has_on_its_axis_what_tells_their_names_apart():
+    names = [f"20270102-SmolLM2-135M-one_then_two-{end}" for end in ("lora", "full")]
+    axis, _ = x_axis(synthetic_timeline("position", [0, 1], names))
+    assert axis["ticktext"] == ["…lora", "…full"]
+
+
+def test_what_is_logged_has_the_reports_intervals_and_counts(report):
+    run = report.targets[0]
+    logged = scalars_of(run.history.latest(), first_layer_is_blind=False)
+    rows = {
+        "accuracy/two": run.accuracy,
+        "effects/two/late/joint": run.effects_by_band.query("band == 'late' and group == 'joint'"),
+        "focality/two/early/operator": run.by_band.query("band == 'early' and group == 'operator'"),
+    }
+    for key, table in rows.items():
+        [expected] = table.query("task == 'two' and epoch == 3")[["value", "low", "high"]].to_numpy().tolist()
+        assert [logged[key], logged[f"low/{key}"], logged[f"high/{key}"]] == pytest.approx(expected)
+        assert logged[f"prompts/{key}"] == 24

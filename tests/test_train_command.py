@@ -180,8 +180,10 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
     assert any("learning_rate" in str(record.get("config")) for record in records)
     panels = [panel for section in workspace("entity", "project").sections for panel in section.panels]
     keys = {getattr(key, "name", key) for panel in panels for key in getattr(panel, "y", None) or panel.media_keys}
-    assert len(keys) == 2 * 2 + 2 * 3 * 7 + 1 + 7 + 3
-    for key in keys:
+    assert len(keys) == 4 * (2 + 2 * 3 * 7) + 2 + 1 + 7 + 3  # a mean has two bounds and a count
+    assert panels[0].media_keys == ["figures/timeline"]
+    assert {panel.range_y for panel in panels if (panel.title or "").startswith("R of")} == {(0, 2)}
+    for key in (key for key in keys if not re.match("(low|high)/.*/two", key)):  # its one prompt has no interval
         epochs = {row["epoch"] for row in rows if key in row or f"{key}.path" in row}
         assert epochs >= set(range(1 if key.startswith("train/") else 0, 5)), key
     found = load_run(finished)

@@ -114,7 +114,8 @@ def _measure(
 
     # Each call queues its jobs, and gives a function that reads their results once the work is done.
     jobs = Jobs(request, facts, chosen.format, request.effect_settings(about))
-    studies = [jobs.study(target, prompt, method) for prompt in prompts for target in loaded.values()]
+    studied = [(target, weights) for target in loaded.values() for weights in target.milestones]
+    studies = [jobs.study(target, weights, prompt, method) for prompt in prompts for target, weights in studied]
     methods = jobs.sensitivity_methods(list(loaded.values()), method, taps) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
     histories = {

@@ -13,7 +13,7 @@ from focality.games.interactions import Interactions
 from focality.games.roles import Typology
 from focality.journal import from_array
 from focality.measure.job import Job, Study
-from focality.measure.job_queue import JobQueue
+from focality.measure.job_queue import JobQueue, Weights
 from focality.measure.model_facts import ModelFacts
 from focality.models.location import ModelLocation
 from focality.probe.effect_settings import EffectSettings
@@ -57,9 +57,9 @@ class Jobs:
 
         return read
 
-    def study(self, target: Target, problem: Problem, method: Method) -> Callable[[], PromptStudy]:
-        """One prompt close up, with the target's last weights."""
-        weights, about, study = target.weights[-1], self._about(target, method), Study(problem, method)
+    def study(self, target: Target, weights: Weights, problem: Problem, method: Method) -> Callable[[], PromptStudy]:
+        """One prompt close up, with one of the target's weights."""
+        about, study = self._about(target, method), Study(problem, method)
         if (layer := self._request.layer or about.layers) > about.layers:
             raise InputError(f"There is no layer {layer}: under {method.score}, {target.name} has {about.layers}.")
         results = self.queue.add(weights, Job(arithmetic=self._request.arithmetic, studies=[study]))

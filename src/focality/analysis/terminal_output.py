@@ -1,5 +1,6 @@
 """An analysis on the terminal."""
 
+from collections.abc import Sequence
 from itertools import groupby
 
 import pandas as pd
@@ -9,15 +10,17 @@ from rich.text import Text
 
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.roles import CONTEXT, CONTEXT_FREE, ORDER_SUMMARIES, SUMMARIES, Typology
-from focality.report.figure import type_colours
-from focality.report.page import Report, cell
+from focality.report.colours import type_colours
+from focality.report.html_file import cell
+from focality.report.page import Report
 from focality.report.patch_figures import ARRIVAL, PatchStudy
 from focality.report.prompt_figures import PromptStudy, layer_name
+from focality.runs.schedule import count_text
 from focality.stats.changes import largest_changes
-from focality.stats.curves import Curves
+from focality.stats.curves import ALL, Curves
 from focality.stats.differences import OF_EFFECTS
 from focality.stats.findings import LEAST_SEEDS
-from focality.stats.seeds import seed_groups
+from focality.stats.seeds import seed_groups, together_and_alone
 from focality.tasks.mistakes import FEW_OPERATIONS
 from focality.terminal import console
 
@@ -32,7 +35,7 @@ def show(report: Report) -> None:
             console.print(f"  Task {task} {next(of_task)}.")
     if report.targets:
         hidden = ["tap", "score", "mask", "format", "baseline", *["target"] * (len(report.targets) == 1)]
-        _summary(report.summary.drop(columns=hidden, errors="ignore"))
+        _summary(_with_axis(report.summary, report.targets).drop(columns=hidden, errors="ignore"))
     for target in report.targets if len(report.targets) == 1 else ():
         _by_operation(target)
     for minus, rows in report.differences.groupby("minus"):
@@ -58,9 +61,9 @@ def show(report: Report) -> None:
                 console.print(f"      {_interval(row.matched, row.matched_low, row.matched_high)} matched for order")
             if pd.notna(row.retained):
                 console.print(f"      {_interval(row.retained, row.retained_low, row.retained_high)} on those retained")
-    for name, table in report.changes.items():
-        if name not in seeds and len(largest := largest_changes(table)):
-            _table(f"{name}: the layer whose joint effect changed most, paired by prompt", largest)
+    for name, (run, *_) in together_and_alone(report.targets).items():
+        if name not in seeds:
+            _largest_changes(name, run, report.changes[name])
     if "sensitivity" in report.checks:
         table = _without(report.checks["sensitivity"], seeds)
         if table.empty:
@@ -75,9 +78,33 @@ def show(report: Report) -> None:
         _study(study)
 
 
+def _place(target: Curves, epoch: float) -> str:
+    """A moment, under a heading that names the target's axis."""
+    return target.name_of(epoch) if target.about.axis == "position" else count_text(epoch)
+
+
+def _with_axis(summary: pd.DataFrame, targets: Sequence[Curves]) -> pd.DataFrame:
+    """Its column `epoch` gets the name of what it counts. If that differs between the targets, each row names it."""
+    by_name, axes = {target.name: target for target in targets}, {target.about.axis for target in targets}
+    heading, place = (axes.pop(), _place) if len(axes) == 1 else ("at", Curves.name_of)
+    places = [place(by_name[row.target], row.epoch) for row in summary.itertuples()]
+    return summary.assign(epoch=places).rename(columns={"epoch": heading})
+
+
+def _largest_changes(name: str, run: Curves, changes: pd.DataFrame) -> None:
+    table = largest_changes(changes)
+    if table.empty:
+        return
+    if not run.about.stages:  # forgetting needs a curriculum
+        table = table[table["subset"] == ALL].drop(columns="subset")
+    ends = {end: [_place(run, epoch) for epoch in table[end]] for end in ("start", "end")}
+    title = f"{name}: the layer whose joint effect changed most between two {run.about.axis}s, paired by prompt"
+    _table(title, table.assign(**ends))
+
+
 def _summary(table: pd.DataFrame) -> None:
     """Many types go down the page, where they would not fit across it."""
-    keys = [name for name in ("target", "epoch", "task") if name in table]
+    keys = list(table.columns[: table.columns.get_loc("task") + 1])
     answers = [name for name in ("accuracy", "joint effect", "onset layer") if name in table]
     if "onset layer" in table:
         table = table.astype({"onset layer": "Int64"})
@@ -100,6 +127,7 @@ def _by_operation(target: Curves) -> None:
     for task, rows in target.accuracy_by_operation.groupby("task", sort=False):
         if 1 < rows["operation"].nunique() <= FEW_OPERATIONS:
             table = rows.pivot(index="epoch", columns="operation", values="value")[rows["operation"].unique()]
+            table.index = pd.Index([_place(target, epoch) for epoch in table.index], name=target.about.axis)
             _table(f"Accuracy of task {task} by operation", table.reset_index(allow_duplicates=True))
 
 

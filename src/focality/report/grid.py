@@ -1,107 +1,96 @@
-"""Laying out panels, as plain dicts: Plotly's own classes take seconds to check a few thousand curves."""
+"""A chart's panels as one Plotly figure, for W&B and notebooks."""
 
-from collections.abc import Mapping, Sequence
 from typing import Any
 
-from focality.report.figure import text
+from focality.report.chart import Key, Plot, in_rows
+from focality.report.drawing import Drawing
+from focality.report.labels import text, wrapped
+from focality.report.line_chart import DASHES
 
-PANEL, _GAP = 220, 92  # pixels: a panel's height, and the space for the labels between rows
+_WIDTH = 1100  # in pixels, to plan the gaps by. The figure itself fills the width that it is given.
+_TOP, _HEADING, _BOTTOM = 70, 36, 60
 
 
-class Grid:
-    """Panels in rows, with an optional slider over a column of their data."""
+def plotly_spec(drawing: Drawing) -> dict[str, Any]:
+    chart = drawing.chart
+    columns = chart.columns_in(_WIDTH)
+    rows = in_rows(chart.at(drawing.stop, _WIDTH / columns), columns)
+    heights = [_HEADING + max(plot.height for plot in row) for row in rows]
+    total, traces = sum(heights), []
+    title = f"<b>{text(drawing.title)}</b><br><sup>{wrapped(drawing.subtitle, 160)}</sup>"
+    legend = 24 * -(-sum(len(key.name) + 8 for key in chart.legend) // 140)
+    layout: dict[str, Any] = {
+        "title": {"text": title, "x": 0, "xref": "paper", "y": 1, "yanchor": "top", "pad": {"t": 22}},
+        "height": _TOP + total + legend,
+        "margin": {"l": 10, "r": 10, "t": _TOP, "b": legend + 10},
+        "legend": {"orientation": "h", "x": 0, "y": 0, "yanchor": "top", "traceorder": "normal"},
+        "template": {"layout": {"paper_bgcolor": "white", "plot_bgcolor": "white"}},
+        "annotations": [],
+        "shapes": [],
+    } | {name: rows[0][0].layout[name] for name in ("font", "barmode", "hovermode")}
+    for row, plots in enumerate(rows):
+        top = 1 - sum(heights[:row]) / total
+        for column, plot in enumerate(plots):
+            left, right, above, below = _margins(plot)
+            across = [column / columns + left / _WIDTH, (column + 1) / columns - right / _WIDTH]
+            up = [top - (_HEADING + plot.height - below) / total, top - (_HEADING + above) / total]
+            number = row * columns + column + 1
+            traces += _place(plot, layout, str(number) if number > 1 else "", across, up, 130 // columns)
+    return {"data": [*traces, *map(_legend_entry, chart.legend)], "layout": layout}
 
-    def __init__(
-        self, count: int, columns: int, slider: str | None = None, stops: Sequence[Any] = (), height: int = PANEL
-    ) -> None:
-        self.columns, self._rows, self._height = min(columns, count), -(-count // columns), height
-        self.slider = slider if len(stops) > 1 else None
-        self.stops: list[Any] = list(stops) if self.slider else [None]
-        self.start = len(self.stops) - 1
-        self._plot = self._rows * (height + _GAP) - _GAP
-        self.traces: list[dict[str, Any]] = []
-        self._by_stop: list[list[Any]] = []  # for each trace, its y at each stop
-        margin = {"l": 64, "r": 24, "t": 88, "b": 130 if self.slider else 56}
-        self.layout: dict[str, Any] = {
-            "height": self._plot + margin["t"] + margin["b"],
-            "margin": margin,
-            "font": {"family": "Helvetica, Arial, sans-serif", "size": 12, "color": "#222"},
-            "paper_bgcolor": "white",
-            "plot_bgcolor": "white",
-            "legend": {
-                "orientation": "h",
-                "x": 0,
-                "y": 1 + 30 / self._plot,
-                "yanchor": "bottom",
-                "traceorder": "normal",
-            },
-            "annotations": [],
-            "shapes": [],
-        }
 
-    def axes(self, index: int, title: str, x_label: str, y_label: str, x: Any = None, y: Any = None) -> dict[str, str]:
-        """Lay out a panel. Gives the keys that put a trace in it."""
-        row, column = divmod(index, self.columns)
-        n, top = str(index + 1) if index else "", 1 - row * (self._height + _GAP) / self._plot
-        width = (1 - 0.075 * (self.columns - 1)) / self.columns
-        left = column * (width + 0.075)
-        style = {
-            "gridcolor": "#eee",
-            "linecolor": "#888",
-            "showline": True,
-            "ticks": "outside",
-            "zeroline": False,
-            "automargin": True,
-        }
-        for axis, other, label, domain, options in (
-            ("x", "y", x_label, [left, min(1, left + width)], x),
-            ("y", "x", y_label, [max(0, top - self._height / self._plot), top], y),
-        ):
-            title_of = {"text": text(label), "standoff": 6}
-            self.layout[f"{axis}axis{n}"] = (
-                style | {"anchor": other + n, "domain": domain, "title": title_of} | (options or {})
-            )
-        heading = {
-            "text": f"<b>{text(title)}</b>",
-            "x": 0.5,
-            "y": 1,
-            "yanchor": "bottom",
-            "showarrow": False,
-            "yshift": 3,
-        }
-        self.layout["annotations"].append(heading | {"xref": f"x{n} domain", "yref": f"y{n} domain"})
-        return {"xaxis": f"x{n}", "yaxis": f"y{n}"}
+def with_slider(drawing: Drawing) -> dict[str, Any]:
+    """For a notebook, which has none of the page's controls."""
+    spec, choice = plotly_spec(drawing), drawing.chart.choice
+    if choice is None or len(choice.labels) == 1:
+        return spec
+    frames = [plotly_spec(drawing.at(stop)) | {"name": str(stop)} for stop in range(len(choice.labels))]
+    at_once = {"mode": "immediate", "frame": {"duration": 0}, "transition": {"duration": 0}}
+    steps = [
+        {"method": "animate", "label": text(label), "args": [[str(stop)], at_once]}
+        for stop, label in enumerate(choice.labels)
+    ]
+    under_legend = {"y": 0, "pad": {"t": spec["layout"]["margin"]["b"]}}
+    spec["layout"]["sliders"] = [{"steps": steps, "active": choice.start} | under_legend]
+    return spec | {"frames": frames}
 
-    def add(self, trace: dict[str, Any], by_stop: list[Any] | None = None) -> None:
-        if any(t.get("showlegend") and t["name"] == trace.get("name") for t in self.traces):
-            trace["showlegend"] = False
-        self.traces.append(trace if by_stop is None else trace | {"y": by_stop[self.start]})
-        self._by_stop.append(by_stop or [])
 
-    def rule(self, axes: Mapping[str, str], *, x: float | None = None, y: float | None = None) -> None:
-        ends: dict[str, Any] = {"type": "line", "layer": "below", "line": {"color": "#999", "width": 1, "dash": "dot"}}
-        for axis, at in ("x", x), ("y", y):
-            reference = axes[f"{axis}axis"] + (" domain" if at is None else "")
-            ends |= {f"{axis}ref": reference, f"{axis}0": 0 if at is None else at, f"{axis}1": 1 if at is None else at}
-        self.layout["shapes"].append(ends | ({"layer": "above"} if y is None else {}))
+def _margins(plot: Plot) -> tuple[float, float, float, float]:
+    """Left, right, above and below, in pixels. Plotly makes room for labels only at a figure's outer edges."""
+    names = [line for label in plot.layout["yaxis"].get("ticktext", ()) for line in label.split("<br>")]
+    left = 62 + 5.5 * min(24, max(map(len, names), default=0))
+    right = 75 if any("colorbar" in trace for trace in plot.data) else 15
+    below = max(_BOTTOM + 40 * bool(plot.layout["xaxis"].get("tickangle")), plot.layout["margin"]["b"] + 20)
+    return left, right, plot.layout["margin"]["t"], min(below, plot.height - 30)
 
-    def mark_stages(self, axes: Mapping[str, str], stages: Sequence[tuple[str, float]]) -> None:
-        for name, start in stages:
-            if start:
-                self.rule(axes, x=start)
-            label = {"text": text(name), "x": start, "y": 1, "xanchor": "left", "yanchor": "top", "showarrow": False}
-            label["bgcolor"] = "rgba(255,255,255,0.7)"
-            where = {"xref": axes["xaxis"], "yref": f"{axes['yaxis']} domain", "font": {"size": 10, "color": "#555"}}
-            self.layout["annotations"].append(label | where)
 
-    def spec(self) -> dict[str, Any]:
-        if self.slider:
-            steps = [
-                {"method": "restyle", "label": text(stop), "args": [{"y": [ys[i] for ys in self._by_stop]}]}
-                for i, stop in enumerate(self.stops)
-            ]
-            shown = {"prefix": f"{self.slider.capitalize()}: "}
-            self.layout["sliders"] = [
-                {"steps": steps, "active": self.start, "currentvalue": shown, "y": 0, "pad": {"t": 52}}
-            ]
-        return {"data": self.traces, "layout": self.layout}
+def _place(
+    plot: Plot, layout: dict[str, Any], number: str, across: list[float], up: list[float], characters: int
+) -> list[dict[str, Any]]:
+    """Adds the plot's axes and labels to the layout, and gives its traces."""
+
+    def moved(item: dict[str, Any]) -> dict[str, Any]:
+        return item | {f"{axis}ref": item[f"{axis}ref"].replace(axis, axis + number, 1) for axis in "xy"}
+
+    layout[f"xaxis{number}"] = plot.layout["xaxis"] | {"anchor": f"y{number}", "domain": across}
+    layout[f"yaxis{number}"] = plot.layout["yaxis"] | {"anchor": f"x{number}", "domain": up}
+    heading = {"text": f"<b>{wrapped(plot.heading, characters)}</b>", "showarrow": False}
+    heading |= {"x": 0.5, "xref": "x domain", "y": 1, "yref": "y domain", "yanchor": "bottom"}
+    heading |= {"yshift": plot.layout["margin"]["t"]}
+    layout["annotations"] += map(moved, [heading, *plot.layout["annotations"]])
+    layout["shapes"] += map(moved, plot.layout["shapes"])
+    for trace in plot.data:
+        trace |= {"xaxis": f"x{number}", "yaxis": f"y{number}", "showlegend": False}
+        if "colorbar" in trace:
+            trace["colorbar"] |= {"x": across[1], "y": up[0], "yanchor": "bottom", "len": up[1] - up[0]}
+        if "colorbar" in trace.get("marker", {}):
+            trace["marker"]["colorbar"] |= {"y": up[0]}
+    return plot.data
+
+
+def _legend_entry(key: Key) -> dict[str, Any]:
+    entry = {"type": "scatter", "x": [None], "y": [None], "name": text(key.name), "legendgroup": key.name}
+    if key.shape in DASHES:
+        return entry | {"mode": "lines", "line": {"color": key.colour, "dash": key.shape}, "showlegend": True}
+    marker = {"color": key.colour, "size": 10, "symbol": "square" if key.shape == "box" else key.shape}
+    return entry | {"mode": "markers", "marker": marker, "showlegend": True}

@@ -1,44 +1,38 @@
-"""The report: one HTML file that needs no network."""
+"""The report: what it shows, and in which order."""
 
-import base64
-import gzip
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-import jinja2
-import orjson
 import pandas as pd
-from markupsafe import Markup
-from plotly.offline import get_plotlyjs
 
 from focality.files import whole
-from focality.report.comparison_figures import comparison_figures, difference_figures, sensitivity_figure
-from focality.report.csv_text import csv_bytes
+from focality.report import html_file
+from focality.report.colours import Palette
+from focality.report.comparison_figures import sensitivity_figure
+from focality.report.drawing import View
 from focality.report.figure import Figure
-from focality.report.forgetting_figures import change_figures, mistakes
-from focality.report.patch_figures import ARRIVAL, PatchStudy, patch_figures
-from focality.report.prompt_figures import PromptStudy, prompt_figures
-from focality.report.run_figures import control_figures, run_figures, seeds
-from focality.runs.readings import Reading
-from focality.stats.changes import Span, changes, stage_spans
+from focality.report.figure_files import COLUMN, FORMATS, save_figures
+from focality.report.opening import Opening, models_opening, run_opening
+from focality.report.page_controls import controls
+from focality.report.patch_figures import PatchStudy
+from focality.report.prompt_figures import PromptStudy
+from focality.report.sections import (
+    Section,
+    compared_sections,
+    last_moment_sections,
+    model_sections,
+    patch_sections,
+    prompt_sections,
+    run_sections,
+)
+from focality.stats.changes import Span, changes, shared_spans
 from focality.stats.comparison import Comparison
 from focality.stats.curves import Curves
 from focality.stats.differences import differences
 from focality.stats.findings import findings
-from focality.stats.seeds import seed_groups, together_and_alone
-
-_NUMPY = orjson.OPT_SERIALIZE_NUMPY
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    figures: Sequence[Figure] = ()
-    notes: Sequence[str] = ()
-    table: pd.DataFrame | None = None
-    reading: Reading | None = None
+from focality.stats.seeds import seed_groups, together_and_alone, with_seeds_joined
 
 
 @dataclass(frozen=True)
@@ -61,107 +55,96 @@ class Report(Comparison):
     @cached_property
     def changes(self) -> dict[str, pd.DataFrame]:
         """For each set of seeds and each run, by its name."""
-        found = {}
-        for name, group in together_and_alone(self.targets).items():
-            in_all = [span for span in stage_spans(group[0]) if all(span in stage_spans(run) for run in group)]
-            found[name] = changes(group, self.between or in_all)
-        return found
+        groups = together_and_alone(self.targets)
+        return {name: changes(seeds, self.between or shared_spans(seeds)) for name, seeds in groups.items()}
 
     def sections(self) -> list[Section]:
-        runs = [target for target in self.targets if target.is_run]
-        sections = [
-            Section(name, [seeds(group), *change_figures(self.changes[name])])
-            for name, group in seed_groups(runs).items()
-        ]
-        for run in runs:
-            figures = [*run_figures(run), *change_figures(self.changes[run.name])]
-            sections.append(Section(f"Run {run.name}", figures, _notes(run)))
-        if len(self.targets) == len(runs) == 1:
-            sections.append(Section("At the last epoch", comparison_figures(self.compared, by_layer=False)))
-        elif self.targets:
-            title = "Side by side" if len(self.targets) > 1 else self.targets[0].name
-            sections.append(Section(title, comparison_figures(self.compared), _comparison_notes(self.compared)))
-        if len(self.differences):
-            sections.append(Section("Differences", difference_figures(self.differences)))
-        for model in (target for target in self.targets if target not in runs):
-            if figure := mistakes(model):
-                sections.append(Section(f"Mistakes of {model.name}", [figure]))
-        for each in self.patchings:
-            notes = each.notes + [f"{ARRIVAL}:"] * (each.arrival is not None)
-            sections.append(Section(f"Patching {each.target}", patch_figures(each), notes, each.arrival))
-        for model in (target for target in self.targets if target not in runs and target.probed):
-            sections.append(Section(f"Controls for {model.name}", control_figures(model), _notes(model)))
-        if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():
-            sections.append(Section("Other methods", [sensitivity_figure(self.checks["sensitivity"])]))
-        if "noise" in self.checks:
-            note = "The largest difference from a float64 run. Effects of this size mean nothing."
-            sections.append(Section("Rounding noise", notes=[note], table=self.checks["noise"]))
-        for study in self.studies:
-            answer = f"The model continues with “{study.continuation}”."
-            sections.append(
-                Section(
-                    f"{study.target} on “{study.text}”",
-                    prompt_figures(study),
-                    [answer, f"Method: {study.method}."],
-                    reading=study.reading,
-                )
-            )
-        return sections
+        return list(self._sections)
+
+    def figures(self) -> list[Figure]:
+        return [figure for section in self._sections for figure in section.figures]
 
     def write(self, path: Path) -> None:
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader("focality.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
-        )
-        environment.filters |= {"packed": _packed, "cell": cell}
-        names = dict.fromkeys([*(t.name for t in self.targets), *(study.target for study in self.studies)])
-        page = environment.get_template("page.html").render(
-            title=", ".join(names),
+        """One HTML file that needs no network."""
+        seeds = [run.name for runs in seed_groups(self.targets).values() for run in runs]
+        layer = max((study.layer for study in self.studies), default=None)
+        page = html_file.render(
+            opening=self._opening,
+            sections=self._sections,
+            controls=controls(self.targets, self.figures(), layer),
             targets=self.targets,
             findings=self.findings,
+            single_seeds=seeds,
             caveats=self.caveats,
-            sections=self.sections(),
-            plotly=get_plotlyjs(),
         )
         with whole(path) as scratch:
             scratch.write_text(page, encoding="utf-8")
 
+    def save_figures(
+        self,
+        folder: str | Path,
+        only: str | Sequence[str] = (),
+        *,
+        formats: str | Sequence[str] = FORMATS,
+        width: float = COLUMN,
+        task: str | None = None,
+        epoch: float | None = None,
+        layer: int | None = None,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """All figures as vector files, or `only` those of these names or patterns. `width` is in inches."""
+        only, formats = ([each] if isinstance(each, str) else each for each in (only, formats))
+        drawings = [figure.drawing for figure in self.figures()]
+        return save_figures(drawings, Path(folder), only, formats, width, View(task, epoch, layer), overwrite)
 
-def _packed(content: dict | pd.DataFrame) -> str:
-    """Compressed, and so in an alphabet in which no prompt or name can end the element that holds it."""
-    plain = csv_bytes(content) if isinstance(content, pd.DataFrame) else orjson.dumps(content, option=_NUMPY)
-    return Markup(base64.b64encode(gzip.compress(plain, 1, mtime=0)).decode())
+    @cached_property
+    def _one_run(self) -> tuple[str, list[Curves]] | None:
+        """If all targets are one run or its seeds. The page then opens with its course, and not with a comparison."""
+        groups = with_seeds_joined(self.targets)
+        return next(iter(groups.items())) if len(groups) == 1 and self.targets[0].is_run else None
 
+    @cached_property
+    def _opening(self) -> Opening:
+        if self._one_run:
+            return run_opening(*self._one_run)
+        if self.targets:
+            return models_opening(self.compared)
+        names = list(dict.fromkeys(study.target for study in self.studies))
+        who = names[0] if len(names) == 1 else f"{len(names)} targets"
+        texts = list(dict.fromkeys(study.text for study in self.studies))
+        heading = f"“{texts[0]}”" if len(texts) == 1 else f"{len(texts)} prompts, close up"
+        return Opening(heading, f"Each prompt is run through {who}, with every subset of its words masked.")
 
-def cell(value: object) -> object:
-    """
-    >>> cell(0.98765), cell(2.0), cell(0.00004), cell(float("nan"))
-    ('0.988', '2.000', '4e-05', '–')
-    """
-    if pd.isna(value):
-        return "–"
-    return (f"{value:.0e}" if 0 < abs(value) < 0.001 else f"{value:.3f}") if isinstance(value, float) else value
+    @cached_property
+    def _sections(self) -> list[Section]:
+        palette = Palette.of(self.targets, [(study.target, study.game) for study in self.studies])
+        runs = [
+            section
+            for name, seeds in together_and_alone(self.targets).items()
+            for section in run_sections(name, seeds, self.changes[name], palette)
+        ]
+        if self._one_run and len(self.targets) == 1:
+            sections = runs + last_moment_sections(self.compared[0], palette)
+        else:
+            compared = compared_sections(self.compared, self.differences, palette) if self.targets else []
+            sections = runs + compared if self._one_run else compared + runs
+        for model in (target for target in self.targets if not target.is_run):
+            sections += model_sections(model, palette)
+        prompts: dict[tuple[object, ...], list[PromptStudy]] = {}
+        for study in self.studies:
+            prompts.setdefault((study.text, study.game.words, study.game.roles), []).append(study)
+        for studies in prompts.values():
+            sections += prompt_sections(studies, palette)
+        for patching in self.patchings:
+            sections += patch_sections(patching)
+        return sections + self._check_sections()
 
-
-def _notes(target: Curves) -> list[str]:
-    notes = [
-        f"Task {task}: {len(p.prompts)} prompt(s) of {p.prompts['template'].nunique()} template(s) are probed."
-        for task, p in target.probed.items()
-    ]
-    if target.about.first_layer_is_blind:
-        notes.append(
-            f"Layer 1 of {target.name} is left out: it is read before any attention, so it sees only the last token."
-        )
-    return notes
-
-
-def _comparison_notes(targets: Sequence[Curves]) -> list[str]:
-    answered = sum(len(answers) for answers in targets[0].answers.values())
-    probed = sum(len(task.prompts) for task in targets[0].probed.values())
-    notes = [f"Accuracy is on {answered} prompts and focality on {probed}."]
-    if len(targets) > 1:
-        notes.append(
-            "These are the prompts that all targets have and none was trained on; a run is shown at its last epoch."
-        )
-    return notes + [
-        f"Layer 1 of {t.name} has seen no attention and is left out." for t in targets if t.about.first_layer_is_blind
-    ]
+    def _check_sections(self) -> list[Section]:
+        sections = []
+        if "sensitivity" in self.checks and self.checks["sensitivity"]["value"].notna().any():
+            figure = sensitivity_figure(self.checks["sensitivity"])
+            sections.append(Section("Does the method matter?", [figure], group="Checks"))
+        if "noise" in self.checks:
+            note = "This is the largest difference from a float64 run. Effects of this size mean nothing."
+            sections.append(Section("How large is rounding noise?", (), [note], self.checks["noise"], group="Checks"))
+        return sections

@@ -9,9 +9,11 @@ import pandas as pd
 from focality.models.tap_names import head_of
 from focality.probe.patch_pairs import LAST_TOKEN, OTHER_WORDS
 from focality.probe.patch_tables import Patching
+from focality.report.axes import named
 from focality.report.captions import by_task
-from focality.report.charts import Panel, heat_maps
-from focality.report.figure import Figure, text
+from focality.report.chart import Chart, Panel
+from focality.report.figure import Figure
+from focality.report.heat_chart import heat_maps
 from focality.stats import patch_maps
 
 ARRIVAL = "The first layer whose output at the last token carries half of each factor, and that layer's share"
@@ -67,40 +69,32 @@ def patch_figures(study: PatchStudy) -> list[Figure]:
 def _places(task: str, table: pd.DataFrame) -> Figure:
     last = {"operator": 1, OTHER_WORDS: 2, LAST_TOKEN: 3}
     places = sorted(table["place"].unique(), key=lambda place: (last.get(place, 0), place))
-    spec = _maps(table.assign(column=pd.Index(places).get_indexer(table["place"])), dict(enumerate(places)), "place")
-    return Figure(f"patching-{task}", f"Task {task}: patching by layer and place", _SHARE, spec, table)
+    chart = _maps(table.assign(column=pd.Index(places).get_indexer(table["place"])), dict(enumerate(places)), "place")
+    return Figure(f"patching-{task}", f"Task {task}: patching by layer and place", _SHARE, chart, table)
 
 
 def _words(task: str, table: pd.DataFrame) -> Figure:
     """The template with the most pairs is drawn, and the table has all."""
     template = table[table["layer"] == 1].groupby("template", sort=False)["prompts"].sum().idxmax()
     shown = table[table["template"] == template].drop_duplicates(["factor", "site", "layer", "word"])
-    spec = _maps(shown.assign(column=shown["word"]), dict(zip(shown["word"], shown["text"], strict=True)), "word")
+    chart = _maps(shown.assign(column=shown["word"]), dict(zip(shown["word"], shown["text"], strict=True)), "word")
     caption = f"{_SHARE} For another template, use --templates, or see the CSV."
-    return Figure(f"patching-words-{task}", f"Template {template}: patching by layer and word", caption, spec, table)
+    return Figure(f"patching-words-{task}", f"Template {template}: patching by layer and word", caption, chart, table)
 
 
 def _heads(task: str, table: pd.DataFrame) -> Figure:
     heads = table["site"].map(head_of).astype(int)
-    spec = _maps(table.assign(column=heads, site="heads"), {head: head for head in heads.unique().tolist()}, "head")
+    chart = _maps(table.assign(column=heads, site="heads"), {head: head for head in heads.unique().tolist()}, "head")
     return Figure(
-        f"patching-heads-{task}", f"Task {task}: patching single heads at the last token", _SHARE, spec, table
+        f"patching-heads-{task}", f"Task {task}: patching single heads at the last token", _SHARE, chart, table
     )
 
 
-def _maps(table: pd.DataFrame, labels: dict[int, Any], across: str) -> dict[str, Any]:
-    table, sites = table.assign(**{across: table["column"]}), table["site"].unique().tolist()
-    panels = [
-        Panel(f"Factor {factor}: {site}", of_factor[of_factor["site"] == site], "Layer", scale="Share")
-        for factor, of_factor in table.groupby("factor", sort=False)
-        for site in sites
-    ]
-    names = [text(str(label).replace("\n", "↵")[-12:] or "␣") for label in labels.values()]
-    ticks = {
-        "tickmode": "array",
-        "tickvals": list(labels),
-        "ticktext": names,
-        "tickangle": -35,
-        "tickfont": {"size": 10},
-    }
-    return heat_maps(panels, across, "layer", 3, ratios=False, x_axis=ticks, reach=1)
+def _maps(table: pd.DataFrame, labels: dict[int, Any], across: str) -> Chart:
+    panels = []
+    for factor, of_factor in table.groupby("factor", sort=False):
+        for i, (site, rows) in enumerate(of_factor.groupby("site", sort=False)):
+            starts_row = i == 0 and table["site"].nunique() > 1
+            panels.append(Panel(f"Factor {factor}: {site}", rows, "Share", 0, (-1, 1), starts_row=starts_row))
+    names = {column: str(label).strip(" ") or "␣" for column, label in labels.items()}
+    return heat_maps(panels, named("column", names, across.capitalize(), tickangle=-60), "layer", 3)

@@ -1,147 +1,116 @@
 """The figures of one run: how accuracy and focality move as it trains."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import pandas as pd
 
 from focality.games.roles import CONTEXT_FREE, ORDER_SUMMARIES, TYPES
-from focality.report.captions import ACCURACY_RANGE, INTERVALS, by_task, stage_starts, symbol
-from focality.report.charts import Panel, heat_maps, lines
-from focality.report.effect_figures import effects_by_layer, run_effect_figures
-from focality.report.figure import Figure, gradient, type_colours
-from focality.report.forgetting_figures import accuracy_figures, by_operation
-from focality.stats.curves import ALL, UNTRAINED, Curves
+from focality.report.axes import moments
+from focality.report.captions import ACCURACY_RANGE, INTERVALS, NULLS, by_task, focality_panels, overview_title, symbol
+from focality.report.chart import Panel
+from focality.report.colours import Palette, gradient
+from focality.report.effect_figures import effects_by_layer
+from focality.report.figure import Figure
+from focality.report.forgetting_figures import by_operation, forgetting
+from focality.report.heat_chart import heat_maps
+from focality.report.line_chart import Slider, lines
+from focality.report.sliders import over_bands, over_moments
+from focality.stats.curves import Curves
+from focality.stats.seed_means import mean_accuracy, mean_effects_by_band, mean_focality_by_band
 
-NULLS = ["null_low", "null_high"]
-MOST_STOPS = 36  # of a slider over epochs, each of which holds every curve again
-
-
-def split(table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows of R and those of κ, without null bands: four in one panel would hide each other."""
-    table, is_type = table.drop(columns=NULLS, errors="ignore"), ~table["group"].isin(ORDER_SUMMARIES)
-    return table[is_type], table[~is_type]
-
-
-def timeline(curves: Curves) -> Figure:
-    return _timeline(curves, curves.accuracy, curves.effects_by_band, curves.by_band, INTERVALS)
+MOST_STOPS = 36  # of a choice of epoch, each of which holds every curve again
 
 
-def seeds(runs: list[Curves]) -> Figure:
-    """The timeline of runs that differ only in seed."""
-
-    def spread(table: str, *keys: str) -> pd.DataFrame:
-        groups = pd.concat(getattr(run, table) for run in runs).groupby(["task", "epoch", *keys], sort=False)
-        return groups["value"].agg(value="mean", low="min", high="max").reset_index()
-
-    effects, focality = (spread(table, "band", "group") for table in ("effects_by_band", "by_band"))
-    shading = f"Curves are the mean of {len(runs)} seeds, and shading is their range."
-    return _timeline(runs[0], spread("accuracy", "subset"), effects, focality, shading)
-
-
-def _timeline(
-    curves: Curves, accuracy: pd.DataFrame, effects: pd.DataFrame, bands: pd.DataFrame, shading: str
-) -> Figure:
-    accuracy = accuracy[accuracy["subset"] == ALL].assign(group="accuracy")
+def timeline(seeds: Sequence[Curves], palette: Palette) -> Figure:
+    """Of a run, or of runs that differ only in seed."""
+    run = seeds[0]
+    accuracy = mean_accuracy(seeds).assign(group="accuracy")
+    effects = mean_effects_by_band(seeds)
     joint = effects[effects["group"] == "joint"]
-    gaps = [gap.epoch for gap in curves.gaps]
-    bands = bands[bands["value"].notna() | bands["epoch"].isin(gaps)]  # a gap breaks the line
-    rows: list[list[Panel | None]] = []
-    for task, answers in sorted(by_task(accuracy), key=lambda pair: pair[0] not in curves.probed):
-        row: list[Panel | None] = [Panel(f"Task {task}: accuracy", answers, "Accuracy", None, ACCURACY_RANGE)]
-        if curves.effects:
-            effect = Panel(f"Task {task}: joint answer effect", joint[joint["task"] == task], "Probability", 0)
-            row.append(effect if task in curves.effects else None)
-        if curves.probed:
-            types, orders = split(bands[bands["task"] == task])
-            focality = Panel(f"Task {task}: R by type", types, "R"), Panel(f"Task {task}: κ by order", orders, "κ")
-            row += focality if task in curves.probed else (None, None)
-        rows.append(row)
-    return Figure(
-        "timeline",
-        "Accuracy beside answer effects and focality",
-        "Read across a row to see what moves when accuracy does. The joint effect is the probability of the answer's "
-        "first token that needs the operation and all operands together. Focality of 1 means no preference. "
-        "A task has no panel for what was not measured. "
-        f"Dotted verticals start a stage, and the slider picks the early, middle or late layers. {shading}",
-        lines(
-            [panel for row in rows for panel in row],
-            "epoch",
-            "group",
-            len(rows[0]),
-            colours=type_colours(bands["group"]) | {"accuracy": "#222222"},
-            slider="band" if curves.probed or curves.effects else None,
-            start="late",
-            rescale=True,
-            stages=stage_starts(curves),
-        ),
-        pd.concat([part for part in (accuracy, joint, bands) if len(part)], ignore_index=True),
-    )
+    focality = mean_focality_by_band(seeds)
+    is_gap = focality["epoch"].isin([gap.epoch for gap in run.gaps])
+    focality = focality[focality["value"].notna() | is_gap]  # a type that no prompt has gets no curve
 
+    rows = []
+    for task in dict.fromkeys([*run.probed, *run.answers]):
+        row, title = [], f"Task {task}"
+        if len(own := accuracy[accuracy["task"] == task]):
+            row.append(Panel(f"{title}: accuracy", own, "Accuracy", None, ACCURACY_RANGE))
+        if len(own := joint[joint["task"] == task]):
+            row.append(Panel(f"{title}: joint effect", own, "Probability", 0))
+        if len(own := focality[focality["task"] == task]):
+            types, orders = focality_panels(title, own)
+            row += [*types, orders]
+        rows.append([replace(panel, starts_row=i == 0) for i, panel in enumerate(row)])
+    layers = max([run.about.layers, *(len(each.by_layer.value) for each in run.effects.values())])
+    slider = over_bands(layers) if len(joint) or len(focality) else None
+    panels = [panel for row in rows for panel in row]
+    columns = min(4, max(2, *map(len, rows)))
+    chart = lines(panels, moments(run), "group", columns, colours=palette.types, slider=slider)
 
-def forgetting(curves: Curves) -> Figure:
-    table, panels = curves.accuracy, []
-    for task, rows in by_task(table):
-        baseline = rows[rows["subset"] == ALL].assign(subset="most common answer", value=lambda t: t["baseline"])
-        sizes = rows.groupby("subset")["prompts"].max()
-        counts = f"{sizes[ALL]} prompts, {sizes.get(UNTRAINED, 0)} with {UNTRAINED}"
-        if curves.answers[task]["fact_trained"].isna().all():  # a table that names no facts
-            counts = f"{sizes[ALL]} prompts"
-        data = pd.concat([rows, baseline.drop(columns=["low", "high"])])
-        panels.append(Panel(f"Task {task} ({counts})", data, "Accuracy", None, ACCURACY_RANGE))
-    return Figure(
-        "forgetting",
-        "Learning, forgetting and recovery",
-        "A task is being forgotten where its accuracy falls in another task's stage. Facts never trained on, "
-        f"in any wording, show what is more than recall. {INTERVALS}",
-        lines(panels, "epoch", "subset", 2, stages=stage_starts(curves)),
-        table,
-    )
+    caption = INTERVALS
+    if len(seeds) > 1:
+        caption = (
+            f"Curves are the mean of {len(seeds)} seeds, and shading is its 95% interval over templates and seeds."
+        )
+    if run.about.stages:
+        caption = f"Stages are named above each panel. {caption}"
+    if slider:
+        caption = f"Read across a row to see what moves when accuracy does. {caption}"
+    table = pd.concat([part for part in (accuracy, joint, focality) if len(part)], ignore_index=True)
+    return Figure("timeline", overview_title(joint, focality), caption, chart, table)
 
 
 def heat(curves: Curves, task: str) -> Figure:
     table = curves.by_layer[curves.by_layer["task"] == task]
-    panels = [Panel(group, rows, "Layer", scale=symbol(group)) for group, rows in table.groupby("group", sort=False)]
+    groups = table.groupby("group", sort=False)
+    panels = [Panel(group, rows, symbol(group), scale=symbol(group)) for group, rows in groups]
     return Figure(
         f"heat-{task}",
-        f"Task {task}: every layer in every epoch",
+        f"Task {task}: focality by layer and {curves.about.axis}",
         "On a log scale, red is a focus on that type or order, blue is neglect, and white is 1: no preference.",
-        heat_maps(panels, "epoch", "layer", 4, ratios=True, stages=stage_starts(curves)),
+        heat_maps(panels, moments(curves), "layer", 3),
         table,
     )
 
 
-def by_layer(curves: Curves) -> Figure:
+def by_layer(curves: Curves, palette: Palette) -> Figure:
     panels = []
     for task, rows in by_task(curves.by_layer):
-        types, orders = split(rows)
-        panels += [Panel(f"Task {task}: by type", types, "R"), Panel(f"Task {task}: by order", orders, "κ")]
+        (first, *types), orders = focality_panels(f"Task {task}", rows)
+        panels += [replace(first, starts_row=True), *types, orders]
     return Figure(
         "by-layer",
         "Focality by layer",
-        f"Above 1, a layer favours that type or order of interaction. Drag the slider through the epochs. {INTERVALS}",
-        lines(panels, "layer", "group", 2, colours=type_colours(curves.by_layer["group"]), slider="epoch"),
+        f"Above 1, a layer favours that type or order of interaction. {INTERVALS}",
+        lines(panels, "layer", "group", 2, colours=palette.types, slider=over_moments(curves)),
         curves.by_layer,
     )
 
 
 def stage_ends(curves: Curves) -> Figure:
-    names = {0: "before training"} | {stage.end: f"after {stage.name}" for stage in curves.about.stages}
-    table = curves.by_layer[
-        curves.by_layer["epoch"].isin(names) & ~curves.by_layer["group"].isin([CONTEXT_FREE, "low_order"])
-    ]
+    """Without stages, the first moment and the last."""
+    names: dict[float, str] = {0: "before training"} | {s.end: f"after {s.name}" for s in curves.about.stages}
+    title = "What each stage leaves behind"
+    caption = "If forgetting undoes what was learnt, a later stage's curve falls back toward the first."
+    if not curves.about.stages:
+        ends = next(iter(curves.measured)).epoch, curves.last_moment.epoch
+        names = {epoch: curves.name_of(epoch) for epoch in ends}
+        title = f"Focality at the first and the last {curves.about.axis}"
+        caption = "Where the curves part, focality has changed."
+    table = curves.by_layer[curves.by_layer["epoch"].isin(names)]
+    table = table[~table["group"].isin([CONTEXT_FREE, "low_order"])]
     is_arithmetic = table["task"].map({task: probed.types == TYPES for task, probed in curves.probed.items()})
     table = table[~is_arithmetic | (table["group"] != "operand")]  # the paper's claims are about the others
     table = table.assign(when=table["epoch"].map(names)).drop(columns=NULLS)
     groups = table.groupby(["task", "group"], sort=False)
     panels = [Panel(f"Task {task}: {group}", rows, symbol(group)) for (task, group), rows in groups]
-    return Figure(
-        "stage-ends",
-        "What each stage leaves behind",
-        f"If forgetting undoes what was learnt, a later stage's curve falls back toward the first. {INTERVALS}",
-        lines(panels, "layer", "when", 3),
-        table,
-    )
+    name = "stage-ends" if curves.about.stages else "first-and-last"
+    return Figure(name, title, f"{caption} {INTERVALS}", lines(panels, "layer", "when", 3), table)
 
 
-def orders(table: pd.DataFrame, task: str, by: str = "") -> Figure:
+def orders(table: pd.DataFrame, task: str, by: str = "", slider: Slider | None = None) -> Figure:
     """κ of every order, in a panel for each length of prompt, and for each value of the column `by`."""
     table = table[table["task"] == task]
     groups = table.groupby(["words", by] if by else ["words"], sort=False)
@@ -151,80 +120,69 @@ def orders(table: pd.DataFrame, task: str, by: str = "") -> Figure:
     return Figure(
         f"orders-{task}",
         f"Task {task}: κ of every order",
-        f"Dark curves are small sets and light ones large; only prompts of one length are averaged. {INTERVALS}",
-        lines(panels, "layer", "order", 3, colours=colours, slider=None if by else "epoch", label="order {}".format),
+        f"Purple curves are small sets and yellow ones large. Only prompts of one length are averaged. {INTERVALS}",
+        lines(panels, "layer", "order", 3, colours=colours, slider=slider, label="order {}".format),
         table,
     )
 
 
-def controls(curves: Curves) -> Figure:
+def controls(curves: Curves, palette: Palette) -> Figure:
     plain = curves.by_layer[~curves.by_layer["group"].isin(ORDER_SUMMARIES)]
     table = pd.concat([plain.assign(measure="R"), curves.matched.assign(measure="matched for order")])
-    groups = table.groupby(["task", "group"], sort=False)
+    panels = [Panel(f"Task {t}: {g}", rows, "R") for (t, g), rows in table.groupby(["task", "group"], sort=False)]
     return Figure(
         "controls",
-        "Is it the roles, or would any words do?",
-        "Grey is where R falls 95% of the time when the roles go to random words; only a solid curve outside "
-        "it is about those roles. The dashed curve compares each type with sets of the same sizes, "
-        "so it is 1 if order explains everything.",
-        lines(
-            [Panel(f"Task {t}: {g}", rows, "R") for (t, g), rows in groups],
-            "layer",
-            "group",
-            4,
-            colours=type_colours(table["group"]),
-            dash="measure",
-            slider="epoch",
-        ),
+        "R against shuffled roles and matched orders",
+        "Grey is where R falls 95% of the time when the roles go to random words. Only a solid curve outside "
+        "it is about those roles. The dashed curve is matched for order.",
+        lines(panels, "layer", "group", 4, colours=palette.types, dash="measure", slider=over_moments(curves)),
         table,
     )
 
 
-def right_and_wrong(curves: Curves) -> Figure:
+def right_and_wrong(curves: Curves, palette: Palette) -> Figure:
     table = curves.by_correctness
     groups = table.groupby(["task", "group"], sort=False)
     panels = [Panel(f"Task {task}: {group}", rows, symbol(group)) for (task, group), rows in groups]
     return Figure(
         "right-and-wrong",
-        "Right and wrong answers",
-        "Where the solid and dashed curves part, focality differs between the prompts answered right and wrong; "
-        f"they may also differ in template. A missing curve has no prompts. {INTERVALS}",
-        lines(panels, "layer", "group", 3, colours=type_colours(table["group"]), dash="answered", slider="epoch"),
+        "Focality of right and wrong answers",
+        "Where the solid and dashed curves part, focality differs between the prompts answered right and wrong. "
+        f"They may also differ in template. A missing curve has no prompts. {INTERVALS}",
+        lines(panels, "layer", "group", 3, colours=palette.types, dash="answered", slider=over_moments(curves)),
         table,
     )
 
 
-def control_figures(curves: Curves) -> list[Figure]:
-    return ([controls(curves)] if curves.probed else []) + (
-        [right_and_wrong(curves)] if len(curves.by_correctness) else []
-    )
+def control_figures(curves: Curves, palette: Palette) -> list[Figure]:
+    figures = [controls(curves, palette)] if curves.probed else []
+    return figures + ([right_and_wrong(curves, palette)] if len(curves.by_correctness) else [])
 
 
-def run_figures(curves: Curves) -> list[Figure]:
-    stops = curves.thinned(MOST_STOPS)
-    figures = [timeline(curves)] if curves.probed or curves.effects else []
-    figures += [forgetting(curves), *accuracy_figures(curves), *run_effect_figures(curves, stops)]
+def focality_figures(curves: Curves, stops: Curves, palette: Palette) -> list[Figure]:
+    """`stops` has the epochs that can be chosen."""
     if not curves.probed:
-        return figures
+        return []
     return [
-        *figures,
+        by_layer(stops, palette),
         *(heat(curves, task) for task in curves.probed),
-        by_layer(stops),
-        stage_ends(stops),
-        *(orders(stops.by_order, task) for task in curves.probed),
-        *control_figures(stops),
+        *(orders(stops.by_order, task, slider=over_moments(stops)) for task in curves.probed),
     ]
 
 
 def tracked_figures(curves: Curves) -> dict[str, Figure]:
     """For W&B, which has its own slider: the run so far, and each layer at the latest epoch."""
-    figures = {"accuracy": forgetting(curves)}
-    latest = curves.at([curves.last_moment])
-    if operations := by_operation(curves):
-        figures["by_operation"] = operations
+    palette, latest = Palette.of([curves]), curves.at([curves.last_moment])
+    so_far = {
+        "timeline": timeline([curves], palette) if curves.answers or curves.probed else None,
+        "accuracy": forgetting(curves) if curves.answers else None,
+        "by_operation": by_operation(curves),
+    }
+    now = {f"orders_{task}": orders(latest.by_order, task) for task in curves.probed}
     if curves.effects:
-        figures |= {"timeline": timeline(curves), "effects_by_layer": effects_by_layer(latest.effects_by_layer)}
+        now["effects_by_layer"] = effects_by_layer(latest.effects_by_layer)
     if curves.probed:
-        figures |= {"timeline": timeline(curves), "by_layer": by_layer(latest)}
-        figures |= {f"orders_{task}": orders(latest.by_order, task) for task in curves.probed}
-    return figures
+        now["by_layer"] = by_layer(latest, palette)
+    when = f"{curves.name}; {curves.name_of(curves.last_moment.epoch)}"
+    figures = {name: replace(figure, subject=curves.name) for name, figure in so_far.items() if figure}
+    return figures | {name: replace(figure, subject=when) for name, figure in now.items()}

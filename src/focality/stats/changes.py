@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from focality.runs.schedule import count_text
 from focality.stats.contrasts import contrast
 from focality.stats.curves import ALL, Curves
 from focality.stats.prompt_values import EFFECTS, FOCALITY, PromptValues, effect_values, focality_values
@@ -30,6 +31,18 @@ def stage_spans(curves: Curves) -> list[Span]:
     spans: list[Span] = [(stage.start, min(stage.end, curves.last_moment.epoch)) for stage in curves.about.stages]
     spans = spans or [(min(epochs), max(epochs))]
     return [(start, end) for start, end in spans if start < end and {start, end} <= epochs]
+
+
+def shared_spans(seeds: Sequence[Curves]) -> list[Span]:
+    return [span for span in stage_spans(seeds[0]) if all(span in stage_spans(run) for run in seeds)]
+
+
+def span_name(curves: Curves, span: Span) -> str:
+    """Such as "stage two, epochs 2 to 4" or "steps 0 to 143,000"."""
+    if curves.about.axis == "position":
+        return " to ".join(curves.name_of(curves.moment_of(epoch).epoch) for epoch in span)
+    stages = [f"stage {stage.name}, " for stage in curves.about.stages if stage.start == span[0] < span[1] <= stage.end]
+    return f"{''.join(stages)}{curves.about.axis}s {count_text(span[0])} to {count_text(span[1])}"
 
 
 def changes(seeds: Sequence[Curves], spans: Sequence[Span]) -> pd.DataFrame:

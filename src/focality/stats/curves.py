@@ -13,7 +13,7 @@ from focality.games.focality import BANDS, divide
 from focality.runs.history import History
 from focality.runs.schedule import Moment, moment_name, moment_of
 from focality.stats.contrasts import contrast
-from focality.stats.intervals import Estimate, estimate, wilson
+from focality.stats.intervals import Estimate, at_least_wilson, estimate
 from focality.stats.snapshot import Probed, Snapshot
 from focality.stats.tidy import joined, tidy
 
@@ -78,7 +78,7 @@ class Curves:
             untrained = ~prompts["fact_trained"].fillna(True).to_numpy(bool)
             if untrained.any() and (len(self.history.samples) or not untrained.all()):
                 subsets[UNTRAINED] = untrained
-            correct, hits = self._correct(task), prompts["majority_is_right"]
+            correct, hits = self.correct(task), prompts["majority_is_right"]
             for subset, chosen in subsets.items():
                 labels = {"task": task, "subset": subset}
                 table = self._with_change(correct[chosen], prompts[chosen], labels, of_accuracy=True)
@@ -96,7 +96,7 @@ class Curves:
     def _accuracy_by(self, column: str) -> pd.DataFrame:
         tables = []
         for task, prompts in self.answers.items():
-            correct, templates = self._correct(task), prompts["template"].to_numpy()
+            correct, templates = self.correct(task), prompts["template"].to_numpy()
             keys = prompts[column].to_numpy(object)
             groups = pd.DataFrame(correct).groupby(keys, sort=False)
             counts = groups.count()
@@ -126,7 +126,7 @@ class Curves:
     def effects_by_band(self) -> pd.DataFrame:
         return joined(
             self._with_change(
-                self._band_means(task, "effects"),
+                self.band_means(task, "effects"),
                 found.prompts,
                 {"task": task},
                 signed=True,
@@ -161,7 +161,7 @@ class Curves:
         """R and low- and high-order κ by task, epoch and band of layers."""
         tables = []
         for task, probed in self.probed.items():
-            values = self._band_means(task, "probed")
+            values = self.band_means(task, "probed")
             table = self._with_change(values, probed.prompts, {"task": task}, band=BANDS, group=probed.summaries)
             tables.append(table.assign(**self._null_band(task, lambda probed: probed.null_by_band)))
         return joined(tables)
@@ -207,12 +207,12 @@ class Curves:
         gap = np.full(found[self.last_moment].shape, np.nan)
         return np.stack([found.get(moment, gap) for moment in self._moments])
 
-    def _correct(self, task: str) -> np.ndarray:
+    def correct(self, task: str) -> np.ndarray:
         """[prompts, epochs], 0 or 1."""
         prompts = self.answers[task].index
         return self._stacked(lambda snapshot: snapshot.answers[task]["correct"].reindex(prompts)).T
 
-    def _band_means(self, task: str, kind: Literal["probed", "effects"]) -> np.ndarray:
+    def band_means(self, task: str, kind: Literal["probed", "effects"]) -> np.ndarray:
         """[prompts, epochs, BANDS, groups]."""
         prompts = getattr(self, kind)[task].prompts.index
 
@@ -251,9 +251,8 @@ class Curves:
 
 
 def _at_least_wilson(table: pd.DataFrame) -> pd.DataFrame:
-    """Resampling finds no doubt where all answers agree."""
-    low, high = wilson(table["value"].to_numpy(float), table["prompts"].to_numpy(float))
-    return table.assign(low=np.fmin(table["low"], low).clip(lower=0), high=np.fmax(table["high"], high).clip(upper=1))
+    found = at_least_wilson(Estimate(*(table[field].to_numpy(float) for field in Estimate._fields)))
+    return table.assign(low=found.low, high=found.high)
 
 
 def stacked(targets: Sequence[Curves], table: str) -> pd.DataFrame:

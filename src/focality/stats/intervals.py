@@ -125,3 +125,9 @@ def wilson(share: np.ndarray, count: np.ndarray) -> tuple[np.ndarray, np.ndarray
     extra = divide(ndtri(0.975) ** 2, count)
     middle, margin = share + extra / 2, np.sqrt(extra * share * (1 - share) + extra**2 / 4)
     return (middle - margin) / (1 + extra), (middle + margin) / (1 + extra)
+
+
+def at_least_wilson(found: Estimate) -> Estimate:
+    """For an accuracy. Resampling finds no doubt where all answers agree."""
+    low, high = wilson(found.value, found.prompts)
+    return found._replace(low=np.fmin(found.low, low).clip(min=0), high=np.fmax(found.high, high).clip(max=1))

@@ -26,3 +26,17 @@ def focality_key(task: str, band_and_group: str) -> str:
 
 def figure_key(name: str) -> str:
     return f"figures/{name}"
+
+
+def low_key(key: str) -> str:
+    """The lower end of that key's 95% interval."""
+    return f"low/{key}"
+
+
+def high_key(key: str) -> str:
+    return f"high/{key}"
+
+
+def prompts_key(key: str) -> str:
+    """How many prompts that key's value rests on."""
+    return f"prompts/{key}"

@@ -14,7 +14,7 @@ from lightning.pytorch.utilities import rank_zero_only
 from focality.errors import one_line
 from focality.report.figure import Figure
 from focality.terminal import console
-from focality.training.log_keys import figure_key
+from focality.training.log_keys import figure_key, high_key, low_key, prompts_key
 
 
 class WandbLogger(Logger):
@@ -91,6 +91,8 @@ class WandbLogger(Logger):
             )
         self._run.define_metric("epoch")
         self._run.define_metric("*", step_metric="epoch")
+        for key_of in low_key, high_key, prompts_key:  # the dashboard draws them, so they need no panels of their own
+            self._run.define_metric(key_of("*"), step_metric="epoch", hidden=True)
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
