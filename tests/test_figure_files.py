@@ -10,7 +10,7 @@ from focality import InputError
 from focality.cli.figures import app
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
-from tests.synthetic import changed, curves_of, game_of, synthetic_run
+from tests.synthetic import changed, curves_of, game_of, synthetic_model, synthetic_run
 
 NAME = r"../$x$ <b> & 50%\_"
 
@@ -67,6 +67,11 @@ def test_bars_marks_and_sentences_are_drawn(report, tmp_path):
     for name, words in expected.items():
         figures[name].save(tmp_path / f"{name}.svg", layer=None if name == "accuracy" else 1)
         assert words in texts(tmp_path / f"{name}.svg")
+
+
+@pytest.mark.filterwarnings("error:constrained_layout")
+def test_one_bar_above_curves_keeps_room_for_its_axis(tmp_path):
+    Report([synthetic_model(0, "a", templates=2)]).save_figures(tmp_path, "overview", formats="svg", task="one")
 
 
 def test_every_figure_has_its_own_file_name(report, page):

@@ -1,15 +1,19 @@
 """The report's figures, as data."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
 from focality.report import prompt_figures
+from focality.report.axes import layout, numbered
 from focality.report.chart import Panel
 from focality.report.colours import COLOURS
 from focality.report.line_chart import lines
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
+from focality.runs.about import StageSpan
 from focality.stats.shared_sets import shared_sets
 from focality.training.scalars import scalars_of
 from tests.synthetic import changed, curves_of, game_of, synthetic_model, synthetic_run, synthetic_timeline
@@ -93,6 +97,14 @@ def test_heat_maps_are_centred_on_one(report):
         assert trace["zmin"] == -trace["zmax"]
         assert np.exp2(trace["z"]) == pytest.approx(np.array(trace["customdata"])[..., 0], abs=0.003)
         assert (trace["colorbar"]["tickvals"][1], trace["colorbar"]["ticktext"][1]) == (0, "1")
+
+
+@pytest.mark.parametrize(("second", "shown"), [("two", "recovery"), ("two-operators", "reco…")])
+def test_a_short_stage_has_its_whole_name_unless_that_would_cover_another(second, shown):
+    spans = [("one", 0, 2), (second, 2, 4), ("recovery", 4, 5)]
+    stages = [StageSpan(name=name, mix={}, start=start, end=end) for name, start, end in spans]
+    labels = layout({}, {}, staged=replace(numbered("epoch", range(6)), stages=stages))["annotations"]
+    assert labels[-1]["text"] == shown
 
 
 def test_the_sentence_has_each_words_shapley_value_and_links_the_words_of_each_set():

@@ -120,7 +120,8 @@ def test_the_keyboard_reaches_the_controls_and_they_drive_every_figure(page, run
         expect(page.locator(f"[data-name={name}] .stop")).to_contain_text(stop)
     assert page.locator("[data-task=one]:visible, [data-name=heat-one]:visible").count() == 0
 
-    _, svg = saved(figure, "Save SVG")
+    name, svg = saved(figure, "Save SVG")
+    assert name.endswith("_focality-by-layer_epoch-2.svg")
     assert "Task two: R by type" in svg and "Task one" not in svg
     plot = figure.locator(".plot:visible").first
     shown = plot.evaluate("plot => plot.data.find(trace => trace.name == 'operand_operator').y")

@@ -1,7 +1,7 @@
 """An axis of a plot: where its values lie, and what they are called."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import compress
 from typing import Any
@@ -16,6 +16,7 @@ from focality.runs.schedule import count_text
 from focality.stats.curves import Curves
 
 HOVER_WIDTH = 36  # characters
+_LEAST_CHARACTERS = 28  # of a stage's name, across the narrowest plot
 _MOST_LOG_TICKS, _MOST_NAMED_TICKS = 4, 12
 _STYLE = {
     "gridcolor": "#EEEEEE",
@@ -135,11 +136,16 @@ def rule(direction: str, at: float) -> dict[str, Any]:
     return {"type": "line", "line": {"color": GREY, "width": 1, "dash": "dot"}} | ends
 
 
-def _stage_label(axis: Axis, stage: StageSpan) -> dict[str, Any]:
-    start, end = axis.place(stage.start), axis.place(stage.end)
-    room = max(2, int(36 * (end - start) / (np.ptp(axis.places) or 1)))  # characters, in the narrowest panel
-    label = {"text": text(shortened(stage.name, room)), "hovertext": text(f"Stage {stage.name}")}
-    return above(label | {"font": {"size": 10, "color": "#555555"}}, (start + end) / 2)
+def _stage_labels(axis: Axis) -> Iterator[dict[str, Any]]:
+    """A name may be wider than its stage, where the names beside it leave room."""
+    names = [stage.name if len(axis.stages) > 1 else f"stage {stage.name}" for stage in axis.stages]
+    ends = np.array([[axis.place(stage.start), axis.place(stage.end)] for stage in axis.stages]).reshape(-1, 2)
+    characters = _LEAST_CHARACTERS * np.diff(ends).ravel() / (np.ptp(axis.places) or 1)
+    spare = np.pad(characters - [len(name) + 1 for name in names], 1, constant_values=4).clip(0)
+    for i, (stage, name) in enumerate(zip(axis.stages, names, strict=True)):
+        room = max(2, int(characters[i] + min(spare[i], spare[i + 2])))
+        label = {"text": text(shortened(name, room)), "hovertext": text(f"Stage {stage.name}")}
+        yield above(label | {"font": {"size": 10, "color": "#555555"}}, float(ends[i].mean()))
 
 
 def layout(
@@ -149,7 +155,7 @@ def layout(
     shapes, labels = list(rules), []
     if staged:
         shapes += [rule("x", staged.place(stage.start)) for stage in staged.stages if stage.start]
-        labels = [_stage_label(staged, stage) for stage in staged.stages]
+        labels = list(_stage_labels(staged))
     return {
         "xaxis": x,
         "yaxis": y,

@@ -4,6 +4,7 @@ Each panel is a small Plotly spec of its own, so that panels can wrap. It is mad
 take seconds to check a few thousand curves. Any value in it may be `by_stop`, and then depends on the chart's choice.
 """
 
+import textwrap
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -11,6 +12,8 @@ from typing import Any, Self
 
 import orjson
 import pandas as pd
+
+from focality.report.labels import one_line
 
 HEIGHT, LEAST_WIDTH = 215, 210  # of a panel with its axes, in pixels
 
@@ -54,9 +57,14 @@ class Plot:
     cursors: list[Cursor] = field(default_factory=list)
     narrow: Any = ()  # other forms, narrowest first: a `layout` and a `height` for a panel of `below` that width
 
-    @property
-    def heading(self) -> str:
-        return f"{self.title} ({self.note})" if self.title and self.note else self.title or self.note
+    def heading(self, characters: int) -> list[str]:
+        """Its title and note, in lines of at most that length. It is for a plot from `Chart.at`."""
+        lines = textwrap.wrap(one_line(self.title), characters)
+        if not self.note:
+            return lines
+        if lines and len(both := f"{lines[-1]} ({self.note})") <= characters:
+            return [*lines[:-1], both]
+        return [*lines, f"({self.note})"]
 
 
 @dataclass(frozen=True)

@@ -107,7 +107,8 @@ def _sizes(curves: Curves, change: pd.DataFrame) -> str:
         sizes = rows.groupby("measure", sort=False)["prompts"].max()
         by_measure = " and ".join(f"{count} with {measure}" for measure, count in sizes.items())
         counts.append(f"{by_measure if sizes.nunique() > 1 else sizes.iloc[0]} over {span_name(curves, span)}")
-    return f"Forgotten prompts: {'; '.join(counts) or 'none'}."
+    of_seeds = ", in any seed" if change["seeds"].max() > 1 else ""
+    return f"Forgotten prompts{of_seeds}: {'; '.join(counts) or 'none'}."
 
 
 def _by_layer(curves: Curves, table: pd.DataFrame, dash: str | None) -> Chart:

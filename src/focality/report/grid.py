@@ -1,5 +1,6 @@
 """A chart's panels as one Plotly figure, for W&B and notebooks."""
 
+import math
 from typing import Any
 
 from focality.report.chart import Key, Plot, in_rows
@@ -18,7 +19,7 @@ def plotly_spec(drawing: Drawing) -> dict[str, Any]:
     heights = [_HEADING + max(plot.height for plot in row) for row in rows]
     total, traces = sum(heights), []
     title = f"<b>{text(drawing.title)}</b><br><sup>{wrapped(drawing.subtitle, 160)}</sup>"
-    legend = 24 * -(-sum(len(key.name) + 8 for key in chart.legend) // 140)
+    legend = 24 * math.ceil(sum(len(key.name) + 8 for key in chart.legend) / 140)  # its height
     layout: dict[str, Any] = {
         "title": {"text": title, "x": 0, "xref": "paper", "y": 1, "yanchor": "top", "pad": {"t": 22}},
         "height": _TOP + total + legend,
@@ -74,7 +75,8 @@ def _place(
 
     layout[f"xaxis{number}"] = plot.layout["xaxis"] | {"anchor": f"y{number}", "domain": across}
     layout[f"yaxis{number}"] = plot.layout["yaxis"] | {"anchor": f"x{number}", "domain": up}
-    heading = {"text": f"<b>{wrapped(plot.heading, characters)}</b>", "showarrow": False}
+    lines = "<br>".join(map(text, plot.heading(characters)))
+    heading = {"text": f"<b>{lines}</b>", "showarrow": False}
     heading |= {"x": 0.5, "xref": "x domain", "y": 1, "yref": "y domain", "yanchor": "bottom"}
     heading |= {"yshift": plot.layout["margin"]["t"]}
     layout["annotations"] += map(moved, [heading, *plot.layout["annotations"]])

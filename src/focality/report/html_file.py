@@ -19,7 +19,7 @@ from focality.report.chart import as_json, at_stop
 from focality.report.csv_text import csv_bytes
 from focality.report.drawing import Drawing
 from focality.report.figure import Figure
-from focality.report.figure_files import file_names
+from focality.report.figure_files import file_names, slug
 from focality.report.terms import Glossary
 
 _DRAWING = re.compile(rb'<figure [^>]*?data-drawing="([^"]*)"')  # a user's text has its < and " escaped
@@ -59,7 +59,7 @@ def cell(value: object) -> object:
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("focality.report", "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    environment.filters |= {"packed": _packed, "cell": cell, "at_stop": at_stop, "words": _words}
+    environment.filters |= {"packed": _packed, "cell": cell, "slug": slug, "at_stop": at_stop, "words": _words}
     environment.globals |= {"plotly": get_plotlyjs, "source": lambda name: loader.get_source(environment, name)[0]}
     return environment.get_template("page.html")
 

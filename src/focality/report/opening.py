@@ -42,7 +42,12 @@ def run_opening(name: str, seeds: Sequence[Curves]) -> Opening:
     who = f"Each of {len(seeds)} runs that differ only in seed" if len(seeds) > 1 else f"The run “{name}”"
     model = model_name(run)
     curriculum = "; then ".join(map(_stage_text, stages))
-    done = f"{who} {_TUNINGS[tuning].format(model)} {curriculum}. {_counts(run)} {_what_is_trained_on(run)}"
+    shape = ", ".join(f"{key}={value}" for key, value in (run.about.shape or {}).items())
+    trains = _TUNINGS[tuning].format(f"{model} ({shape})" if shape else model)
+    done = f"{who} {trains} {curriculum}."
+    if run.last_moment.epoch < stages[-1].end:
+        done += f" It is shown up to {run.name_of(run.last_moment.epoch)}."
+    done += f" {_counts(run)} {_what_is_trained_on(run)}"
     how = "trained from scratch" if tuning == "scratch" else "fine-tuned"
     order = ", then ".join(stage.name for stage in stages)
     return Opening(f"{model}, {how} in {'stages' if len(stages) > 1 else 'stage'} {order}", done)

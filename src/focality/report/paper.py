@@ -4,7 +4,8 @@ import io
 import math
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 from matplotlib.lines import Line2D
+from matplotlib.textpath import text_to_path
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from focality.report.chart import Key, Plot, in_rows
@@ -25,6 +27,7 @@ POINTS = 0.55  # for a pixel of the page, so that its labels get 6.6 points
 PIXELS = 72 / POINTS  # in an inch
 TALLEST = 8.0  # inches, which leaves a page room for a caption
 _FLATTER = 0.85  # than in the page, since a column's panels are narrower
+_LEAST_CHARACTERS = 8  # in a line
 _LINES: dict[str, Any] = {"solid": "-", "dash": "--", "dot": ":", "dashdot": "-."}
 _MARKERS = {"box": "s", "circle": "o", "line-ns-open": "|", "diamond-open": "D", "triangle-up": "^", "x": "X"}
 _OTHER_SCRIPTS = ("Noto Sans CJK SC", "Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback", "PingFang SC")
@@ -74,7 +77,7 @@ def _content(sheet: Figure, format: str) -> bytes:
 
 
 def _inches(row: Sequence[Plot]) -> float:
-    return (max(plot.height for plot in row) * _FLATTER + 26 * any(plot.heading for plot in row)) / PIXELS
+    return (max(plot.height for plot in row) * _FLATTER + 26 * any(plot.title or plot.note for plot in row)) / PIXELS
 
 
 def _parts(rows: Sequence[list[Plot]], room: float) -> list[list[list[Plot]]]:
@@ -86,13 +89,24 @@ def _parts(rows: Sequence[list[Plot]], room: float) -> list[list[list[Plot]]]:
     return parts
 
 
-def _wrapped(label: str, inches: float, size: float) -> list[str]:
-    return textwrap.wrap(one_line(label), max(8, int(inches * 72 / (0.58 * size))))
+def _fitted(wrap: Callable[[int], list[str]], inches: float, size: float, weight: str = "normal") -> list[str]:
+    """`wrap` gives lines of at most so many characters. They are measured, since characters differ in width."""
+    font = font_manager.FontProperties(size=size, weight=weight)
+    for characters in range(int(inches * 72 / (0.5 * size)), _LEAST_CHARACTERS, -2):
+        lines = wrap(characters)
+        if all(text_to_path.get_text_width_height_descent(line, font, False)[0] <= 72 * inches for line in lines):
+            return lines
+    return wrap(_LEAST_CHARACTERS)
+
+
+def _wrapped(label: str, inches: float, size: float, weight: str = "normal") -> list[str]:
+    return _fitted(partial(textwrap.wrap, one_line(label)), inches, size, weight)
 
 
 def _sheet(drawing: Drawing, rows: Sequence[list[Plot]], columns: int, width: float, tallest: float) -> Figure:
     """All sizes are in inches, but those of text."""
-    title, subtitle = _wrapped(drawing.title, width / 1.1, 7.5), _wrapped(drawing.subtitle, width, 6.5)
+    title = _wrapped(drawing.title, width - 0.15, 7.5, "bold")
+    subtitle = _wrapped(drawing.subtitle, width - 0.15, 6.5)
     title_height = 0.04 + len(title) * 9 / 72
     header = title_height + len(subtitle) * 8 / 72
     legend = _Legend.of(drawing.chart.legend, rows, width)
@@ -112,7 +126,8 @@ def _sheet(drawing: Drawing, rows: Sequence[list[Plot]], columns: int, width: fl
 def _cells(sheet: Figure, rows: Sequence[list[Plot]], columns: int) -> Iterator[tuple[Plot, SubplotSpec]]:
     """Plots line up, unless the names beside some would squeeze the others."""
     line_up = len({_has_names(plot) for row in rows for plot in row}) == 1
-    heights = [max(0.15, _inches(row) - 0.45) for row in rows]  # without their titles and axes
+    around = 0.45 if line_up else 0  # in one grid, the ratios are those of the plots without their titles and axes
+    heights = [max(0.15, _inches(row) - around) for row in rows]
     grid = sheet.add_gridspec(len(rows), columns, height_ratios=heights)
     for row, plots in enumerate(rows):
         for column, plot in enumerate(plots):
@@ -132,7 +147,7 @@ class _Legend(NamedTuple):
         groups = {trace.get("legendgroup") for trace in traces}
         symbols = {trace.get("marker", {}).get("symbol") for trace in traces}
         used = [key for key in keys if key.name in groups or key.shape in symbols]
-        names = [_wrapped(key.name, width - 0.2, 5.5) for key in used]
+        names = [_wrapped(key.name, width - 0.35, 6) for key in used]
         longest = max((len(line) for name in names for line in name), default=0)
         fitting = int(width * 72 / (3.4 * longest + 20))
         return cls(used, ["\n".join(name) for name in names], max(1, min(len(used), fitting)))
@@ -173,10 +188,8 @@ def _draw(axes: Axes, plot: Plot, width: float) -> None:
         _label(axes, label)
     _axis(axes, "x", plot.layout["xaxis"])
     _axis(axes, "y", plot.layout["yaxis"])
-    room = width - (1.2 if _has_names(plot) else 0.25)
-    heading = _wrapped(plot.heading, room, 12 * POINTS)
-    if len(heading) > 1 and plot.note:
-        heading = [*_wrapped(plot.title, room, 12 * POINTS), f"({plot.note})"]
+    room = width - (1.2 if _has_names(plot) else 0.4)
+    heading = _fitted(plot.heading, room, 12 * POINTS)
     axes.set_title("\n".join(heading), pad=POINTS * (plot.layout["margin"]["t"] - 3), y=1)
 
 

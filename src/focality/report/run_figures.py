@@ -92,6 +92,7 @@ def by_layer(curves: Curves, palette: Palette) -> Figure:
 def stage_ends(curves: Curves) -> Figure:
     """Without stages, the first moment and the last."""
     names: dict[float, str] = {0: "before training"} | {s.end: f"after {s.name}" for s in curves.about.stages}
+    names.setdefault(curves.last_moment.epoch, curves.name_of(curves.last_moment.epoch))  # of an unfinished stage
     title = "What each stage leaves behind"
     caption = "If forgetting undoes what was learnt, a later stage's curve falls back toward the first."
     if not curves.about.stages:

@@ -84,9 +84,8 @@ class FigureView {
   }
 
   fileName() {
-    const choice = this.chart.choice, slug = label => label.toLowerCase().replace(/(?<=\d),(?=\d{3})/g, "").match(/[a-z0-9]+/g)?.join("-");
-    const name = this.figure.dataset.file;
-    return choice ? name.replace(`_${slug(choice.labels[choice.start])}`, `_${slug(choice.labels[this.stop])}`) : name;
+    const {file, stops} = this.figure.dataset, slugs = JSON.parse(stops), choice = this.chart.choice;
+    return choice ? file.replace(`_${slugs[choice.start]}`, `_${slugs[this.stop]}`) : file;
   }
 
   async saveSvg() {
