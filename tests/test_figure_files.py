@@ -61,6 +61,21 @@ def test_the_command_and_python_draw_the_chosen_task_and_epoch_alike(report, pag
     assert svg.read_text() == "edited by hand"
 
 
+def test_an_epoch_picks_the_stage_that_led_to_it(page):
+    for epoch, stage in enumerate(["one", "one", "two", "again"]):
+        assert f"_stage-{stage}-epochs" in command(page, "changes-one", "--epoch", epoch, "--list").output
+
+
+def test_no_earlier_part_of_a_figure_is_left_beside_it(report, tmp_path):
+    [whole] = report.save_figures(tmp_path, "by-template-one", formats="svg")
+    part, mine = whole.with_stem(f"{whole.stem}_part-2"), whole.with_stem(f"{whole.stem}_mine")
+    part.touch(), mine.touch()
+    with pytest.raises(InputError, match="_part-2"):
+        report.save_figures(tmp_path, "by-template-one", formats="svg")
+    report.save_figures(tmp_path, "by-template-one", formats="svg", overwrite=True)
+    assert set(tmp_path.iterdir()) == {whole, mine}
+
+
 def test_bars_marks_and_sentences_are_drawn(report, tmp_path):
     figures = {figure.name: figure for figure in report.figures()}
     expected = {"sentence": "+0.2", "shared-sets": "2: b", "accuracy": "most common answer"}
@@ -100,4 +115,4 @@ def test_a_cut_off_report_and_a_missing_extra_are_named(page, tmp_path, monkeypa
     (tmp_path / "report.html").write_bytes(page.read_bytes()[:-1000])
     assert "not a whole report" in command(tmp_path).output
     monkeypatch.setattr("focality.report.figure_files.find_spec", lambda _: None)
-    assert "focality[figures]" in command(page).output
+    assert "pip install matplotlib" in command(page).output

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
-from tests.synthetic import changed, curves_of, game_of, synthetic_run
+from tests.synthetic import changed, curves_of, game_of, synthetic_model, synthetic_run
 
 HOSTILE = '=</script><img src=x onerror="window.hacked=1"><a href="#x">a</a> $x$ {{1}}'
 LONG = "20270102-161203-SmolLM2-135M-one_then_two-rank8"
@@ -121,13 +121,15 @@ def test_the_keyboard_reaches_the_controls_and_they_drive_every_figure(page, run
     assert page.locator("[data-task=one]:visible, [data-name=heat-one]:visible").count() == 0
 
     name, svg = saved(figure, "Save SVG")
-    assert name.endswith("_focality-by-layer_epoch-2.svg")
+    assert name.endswith("_focality-by-layer_epoch-2_task-two.svg")
     assert "Task two: R by type" in svg and "Task one" not in svg
     plot = figure.locator(".plot:visible").first
     shown = plot.evaluate("plot => plot.data.find(trace => trace.name == 'operand_operator').y")
     expected = run.by_layer.query("task == 'two' and epoch == 2 and group == 'operand_operator'")["value"]
     assert shown == pytest.approx(expected.tolist(), abs=1e-3)
-    table = pd.read_csv(io.StringIO(saved(figure, "Save CSV")[1]))
+    name, csv = saved(figure, "Save CSV")
+    assert name.endswith("_focality-by-layer.csv")
+    table = pd.read_csv(io.StringIO(csv))
     pd.testing.assert_frame_equal(table, run.by_layer, atol=1e-6, check_dtype=False)
 
 
@@ -148,6 +150,12 @@ def test_panels_wrap_and_nothing_is_off_the_screen(page, width, columns):
     lefts = page.locator("[data-name=timeline] .panel").evaluate_all("panels => panels.map(each => each.offsetLeft)")
     assert len(set(lefts)) == columns
     assert page.evaluate("document.documentElement.scrollWidth") <= width
+    boxes = page.locator("h4, .plot, .verdict").evaluate_all(
+        "all => all.map(each => each.getBoundingClientRect()).map(box => [box.left, box.top, box.right, box.bottom])"
+    )
+    starts, ends = np.hsplit(np.array(boxes), 2)
+    overlaps = (np.minimum(ends[:, None], ends) - np.maximum(starts[:, None], starts) > 1).all(2)
+    assert overlaps.sum() == overlaps.trace() and ends[:, 0].max() <= width and page.locator(".verdict").count()
 
 
 def test_stages_are_named_above_a_heat_map(page):
@@ -177,6 +185,37 @@ def test_printing_draws_every_plot_of_every_task(page):
         return [blank.map(plot => plot.ariaLabel), plots.length];
     }""")
     assert blank == [] and total > 50
+
+
+def test_a_hover_on_a_curve_or_a_map_names_its_place_and_unit(page):
+    figure = drawn(page, "by-layer")
+    figure.locator(".point").first.hover(force=True)
+    expect(figure.locator(".hovertext")).to_contain_text(re.compile(r"Layer 1.*R: \d.*Prompts: 6"))
+    figure = drawn(page, "heat-one")
+    figure.locator(".nsewdrag").first.hover(force=True, position={"x": 5, "y": 5})
+    expect(figure.locator(".hovertext")).to_contain_text(re.compile(r"Epoch 0.*Layer 3.*R: \d"))
+
+
+@pytest.fixture
+def compared_page(browser, tmp_path):
+    models = [synthetic_model(seed, f"{LONG}-{seed}", templates=2, prompts=2) for seed in range(3)]
+    yield from opened(browser, Report(models), tmp_path)
+
+
+def test_a_target_keeps_its_colour_in_its_differences_which_have_a_zero_line(compared_page):
+    def colours(figure):
+        return figure.locator(".point path").evaluate_all("all => [...new Set(all.map(each => each.style.fill))]")
+
+    first, *others = colours(drawn(compared_page, "accuracy"))
+    differences = drawn(compared_page, "differences-one")
+    assert colours(differences) == others and first not in others and len(others) == 2
+    assert differences.locator(".plot").last.evaluate("plot => plot.layout.shapes.map(each => each.x0)") == [0]
+
+
+def test_each_set_of_a_prompt_has_its_own_colour(prompt_page):
+    lines = drawn(prompt_page, "across-layers").locator(".js-line")
+    strokes = lines.evaluate_all("all => all.map(each => each.style.stroke)")
+    assert len(set(strokes)) == len(strokes) >= 7
 
 
 def test_a_prompt_has_any_layer_and_names_its_method(prompt_page):

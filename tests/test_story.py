@@ -1,6 +1,7 @@
 """What the page and the terminal say in words."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,8 @@ from scipy import stats
 from focality.analysis.terminal_output import show
 from focality.report.opening import run_opening
 from focality.report.page import Report
-from focality.stats.model_story import comparison_story
+from focality.stats.curves import Curves
+from focality.stats.model_story import comparison_story, model_story
 from focality.stats.run_story import run_story
 from focality.stats.seed_means import mean_accuracy
 from focality.stats.sentences import Change
@@ -57,9 +59,36 @@ def test_the_mean_of_seeds_has_their_doubt_in_its_interval():
 def test_a_comparison_names_only_clear_differences():
     accuracies = {"first": 0, "same": 0, "best": 1, "good": 0.8}
     report = Report([synthetic_model(0, name, accuracy=accuracy) for name, accuracy in accuracies.items()])
-    text = dict(comparison_story(report.differences))["Accuracy on task one"]
+    text = dict(comparison_story(report.differences, 3))["Accuracy on task one"]
     assert re.fullmatch(r"It is higher for best than .*, by 100.0 points \(.*\). It is also higher for 1 other.", text)
-    assert comparison_story(report.differences.query("target == 'same'"))[0].text.startswith("No target clearly")
+    [told, _] = comparison_story(report.differences.query("target == 'same' and task == 'one'"), 3)
+    assert re.match("Only 1 of the 3 others can be compared.*No target clearly", told.text)
+
+
+def test_a_gap_in_one_seed_is_a_gap_in_their_mean():
+    first, *others = (curves_of(synthetic_run(seed, templates=2, prompts=2)) for seed in range(3))
+    history = replace(first.history, read=lambda moment: None if moment.epoch == 1 else first.history.read(moment))
+    means = mean_accuracy([Curves(history), *others]).query("task == 'one'")
+    assert means[["value", "low"]].isna().to_numpy().tolist() == [[False] * 2, [True] * 2, [False] * 2, [False] * 2]
+
+
+def test_an_effect_without_an_interval_is_not_called_chance():
+    text = dict(model_story(synthetic_model(0, "a", accuracy=1, templates=1, prompts=1)))["Layers, on task one"]
+    assert re.search(r"highest at layer \d, at \+0\.[34]\d\d \(too few prompts", text)
+
+
+def test_one_template_and_an_unknown_start_are_owned_up_to():
+    run = synthetic_run(0, boosts=(1, 1), templates=1)
+    report = Report([curves_of(changed(run, settings={"lora": {"start_from": "/lab/theirs"}}))])
+    assert "over the prompts of one template" in report.sections()[0].words
+    assert re.search("starts from the adapter theirs.*may have seen them", run_opening("a", report.targets).done)
+
+
+def test_a_run_and_another_seeds_checkpoint_are_drawn_as_seeds():
+    run, other = (curves_of(synthetic_run(seed, templates=2, prompts=2)) for seed in (0, 1))
+    base, checkpoint = synthetic_model(0, "base", templates=2, prompts=2), other.at([other.last_moment])
+    assert Report([base, run, checkpoint]).sections()[0].table["Target"].tolist() == ["base", "2 seeds of run 0"]
+    assert Report([run.at([run.last_moment]), checkpoint]).sections()[0].table.shape == (1, 3)
 
 
 def test_only_a_run_with_lora_is_said_to_have_it():

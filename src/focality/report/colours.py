@@ -51,7 +51,8 @@ class Palette:
         for target, game in games:
             types += game.types
             names.append(target)
-        return cls(type_colours(types), in_turn([*names, *seed_groups(targets)]))
+        ends = [target.at([target.last_moment]) for target in targets]  # side by side, more of them count as seeds
+        return cls(type_colours(types), in_turn([*names, *seed_groups(targets), *seed_groups(ends)]))
 
 
 def in_turn(names: Iterable[Any]) -> dict[Any, str]:

@@ -65,10 +65,10 @@ class View:
                 _require_stop(choice, value)
 
     def _value_for(self, choice: Choice) -> float | None:
-        """An epoch may be rounded as it is shown."""
+        """An epoch may be rounded as it is shown, unless it only has to fall within a span."""
         if choice.follows == "layer":
             return self.layer
-        if self.epoch is None or self.epoch in choice.values:
+        if self.epoch is None or self.epoch in choice.values or choice.end is not None:
             return self.epoch
         return next((value for value in choice.values if count_text(value) == count_text(self.epoch)), self.epoch)
 

@@ -46,6 +46,7 @@ def save_figures(
     from focality.report.paper import TALLEST, pages
 
     contents: dict[Path, bytes] = {}
+    outdated: list[Path] = []  # the same figure in another number of parts, which a paper would go on including
     for name, drawing in chosen.items():
         parts = pages(drawing, width, formats, TALLEST)
         for number, part in enumerate(parts, 1):
@@ -53,8 +54,18 @@ def save_figures(
             files = {folder / f"{stem}.{format}": content for format, content in part.items()}
             _require_free(files, overwrite)  # now, since drawing the others can take a minute
             contents |= files
+        others = [path for path in _files_of(name, folder, formats) if path not in contents]
+        _require_free(dict.fromkeys(others), overwrite)
+        outdated += others
     _write(contents, overwrite)
+    for path in outdated:
+        path.unlink()
     return list(contents)
+
+
+def _files_of(name: str, folder: Path, formats: Sequence[str]) -> list[Path]:
+    pattern = rf"{name}(_part-\d+)?\.({'|'.join(formats)})"
+    return [path for path in folder.glob(f"{name}*") if re.fullmatch(pattern, path.name)]
 
 
 def named(drawings: Sequence[Drawing], only: Sequence[str] = (), view: View = View()) -> dict[str, Drawing]:  # noqa: B008
@@ -86,7 +97,8 @@ def file_names(drawings: Sequence[Drawing], task: str | None = None) -> list[str
     names: dict[str, None] = {}
     for drawing in drawings:
         choice = drawing.chart.choice
-        of_task = f"task {task}" if task and f"task {task}".lower() not in drawing.title.lower() else ""
+        has_task = task and any(plot.task for plot in drawing.chart.plots)
+        of_task = f"task {task}" if has_task and f"task {task}".lower() not in drawing.title.lower() else ""
         parts = drawing.subject, drawing.title, of_task, choice.labels[choice.start] if choice else ""
         name = first = "_".join(filter(None, map(slug, parts))) or "figure"
         for number in range(2, len(drawings) + 2):
@@ -116,10 +128,10 @@ def _require_drawable(formats: Sequence[str], width: float) -> None:
             f"A figure's width is in inches, from {_WIDTHS[0]} to {_WIDTHS[1]}, so it cannot be {width:g}."
         )
     if find_spec("matplotlib") is None:
-        raise InputError("Figures for a paper need the extra `figures`: pip install 'focality[figures]'.")
+        raise InputError("Figures for a paper need the extra `figures`, which is matplotlib: pip install matplotlib")
 
 
-def _require_free(contents: Mapping[Path, bytes], overwrite: bool) -> None:
+def _require_free(contents: Mapping[Path, bytes | None], overwrite: bool) -> None:
     for path, content in contents.items():
         if path.is_dir() or (path.exists() and not overwrite and path.read_bytes() != content):
             raise InputError(

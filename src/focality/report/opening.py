@@ -45,6 +45,8 @@ def run_opening(name: str, seeds: Sequence[Curves]) -> Opening:
     shape = ", ".join(f"{key}={value}" for key, value in (run.about.shape or {}).items())
     trains = _TUNINGS[tuning].format(f"{model} ({shape})" if shape else model)
     done = f"{who} {trains} {curriculum}."
+    if run.about.start_from:
+        done += f" It starts from the adapter {PurePath(run.about.start_from).name}."
     if run.last_moment.epoch < stages[-1].end:
         done += f" It is shown up to {run.name_of(run.last_moment.epoch)}."
     done += f" {_counts(run)} {_what_is_trained_on(run)}"
@@ -101,9 +103,9 @@ def _counts(target: Curves) -> str:
 
 
 def _what_is_trained_on(run: Curves) -> str:
-    if facts := sum(int(answers["fact_trained"].sum()) for answers in run.answers.values()):
-        return f"None of them is trained on, but the facts of {facts:,} are, in other wordings."
-    return "None of them is trained on."
+    facts = sum(int(answers["fact_trained"].sum()) for answers in run.answers.values())
+    text = "None of them is trained on" + (f", but the facts of {facts:,} are, in other wordings." if facts else ".")
+    return f"{text} Its starting adapter may have seen them." if run.has_an_unknown_start else text
 
 
 def stage_accuracy(seeds: Sequence[Curves]) -> pd.DataFrame | None:
@@ -128,11 +130,13 @@ def _when(run: Curves, epoch: float) -> str:
 def target_accuracy(compared: Sequence[Curves], differences: pd.DataFrame) -> pd.DataFrame | None:
     """A row for each target or set of seeds, with its difference from the first."""
     sides, columns = with_seeds_joined(compared), {}
-    for task, changes in changes_by_task(differences, "accuracy").items():
+    by_task = changes_by_task(differences, "accuracy")
+    for task in compared[0].answers:
         means = [np.mean([seed.answers[task]["correct"].mean() for seed in seeds]) for seeds in sides.values()]
         columns[f"Accuracy on task {task}"] = [f"{mean:.1%}" for mean in means]
-        unbroken = {name: change.signed().replace(" ", "\N{NO-BREAK SPACE}") for name, change in changes.items()}
-        columns[f"Minus the first, on {task}"] = [unbroken.get(name, "–") for name in sides]
+        if changes := by_task.get(task):
+            unbroken = {name: change.signed().replace(" ", "\N{NO-BREAK SPACE}") for name, change in changes.items()}
+            columns[f"Minus the first, on {task}"] = [unbroken.get(name, "–") for name in sides]
     return pd.DataFrame({"Target": list(sides)} | columns) if columns else None
 
 

@@ -29,7 +29,7 @@ def timeline(seeds: Sequence[Curves], palette: Palette) -> Figure:
     effects = mean_effects_by_band(seeds)
     joint = effects[effects["group"] == "joint"]
     focality = mean_focality_by_band(seeds)
-    is_gap = focality["epoch"].isin([gap.epoch for gap in run.gaps])
+    is_gap = focality["epoch"].isin([gap.epoch for seed in seeds for gap in seed.gaps])
     focality = focality[focality["value"].notna() | is_gap]  # a type that no prompt has gets no curve
 
     rows = []

@@ -23,6 +23,7 @@ from focality.runs.readings import Reading
 from focality.stats.curves import Curves
 from focality.stats.model_story import comparison_story, model_story
 from focality.stats.run_story import run_story
+from focality.stats.seeds import with_seeds_joined
 from focality.stats.sentences import Sentence, counted
 
 _EFFECTS, _FOCALITY = "Which layers hold the answer?", "Which words work together?"
@@ -50,7 +51,7 @@ def run_sections(name: str, seeds: Sequence[Curves], changes: pd.DataFrame, pale
     """For a run or a timeline. A set of seeds gets only those that it has together."""
     run, has_stages = seeds[0], bool(seeds[0].about.stages)
     sentences = run_story(seeds)
-    notes = [_intervals_note(seeds)] if sentences else []
+    notes = [_intervals_note(seeds) + _one_template_note(run)] if sentences else []
     first = Section("What happened?", [timeline(seeds, palette)], notes, stage_accuracy(seeds), sentences=sentences)
     changed = Section("What did each stage change?" if has_stages else "What changed?", change_figures(run, changes))
     if seeds[1:]:
@@ -76,12 +77,14 @@ def last_moment_sections(last: Curves, palette: Palette) -> list[Section]:
 def compared_sections(compared: Sequence[Curves], differences: pd.DataFrame, palette: Palette) -> list[Section]:
     """For `Comparison.compared`, which may be one model."""
     first, are_several = compared[0], len(compared) > 1
-    sentences = comparison_story(differences) if are_several else model_story(first)
+    sentences = (
+        comparison_story(differences, len(with_seeds_joined(compared)) - 1) if are_several else model_story(first)
+    )
     notes = task_examples(first)
     if sentences:
-        notes.append("Brackets are 95% intervals over templates, and over seeds where there are several.")
+        notes.append(f"Brackets are 95% intervals over templates, and over any seeds.{_one_template_note(first)}")
     title = "How do they compare?" if are_several else "What was found?"
-    table = target_accuracy(compared, differences)
+    table = target_accuracy(compared, differences) if are_several else None
     blind = [note for target in compared for note in _blind_notes(target)]
     sections = [
         Section(title, [overview(compared, palette)], [" ".join(notes)], table, sentences=sentences),
@@ -145,6 +148,13 @@ def _intervals_note(seeds: Sequence[Curves]) -> str:
     if not seeds[0].about.stages:
         return "Brackets are 95% intervals over templates."
     return "Brackets are 95% intervals over templates. They speak of this run alone, and another seed may differ."
+
+
+def _one_template_note(target: Curves) -> str:
+    tables = [*target.answers.items(), *((task, probed.prompts) for task, probed in target.probed.items())]
+    tasks = dict.fromkeys(task for task, prompts in tables if prompts["template"].nunique() == 1)
+    note = f" For task {' and '.join(tasks)} they are over the prompts of one template, and another may differ."
+    return note if tasks else ""
 
 
 def _probe_notes(target: Curves) -> list[str]:

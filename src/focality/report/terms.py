@@ -31,8 +31,8 @@ TERMS = (
     Term(
         "95% interval",
         r"\bintervals?\b",
-        "How far a number could move with another choice of templates, and of seeds where there are several. It "
-        "follows a number in brackets. A change is clear if its interval does not include 0.",
+        "How far a number could move with another choice of templates (of prompts, if there is one), and of any seeds. "
+        "It follows a number in brackets. A change is clear if its interval does not include 0.",
     ),
     Term("LoRA", r"\bLoRA\b", "Fine-tuning that leaves the model's weights alone, and learns a small change to them."),
     Term("Template", r"\b[Tt]emplates?\b", "A sentence with blanks for its numbers, from which prompts are made."),

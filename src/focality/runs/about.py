@@ -103,7 +103,7 @@ class About(Checked):
 
     @property
     def start_from(self) -> str | None:
-        return self.settings["lora"]["start_from"]
+        return self.settings.get("lora", {}).get("start_from")
 
     @property
     def tuning(self) -> str:

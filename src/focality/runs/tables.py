@@ -20,6 +20,7 @@ from focality.tasks.mistakes import mistake
 from focality.tasks.problem import Problem
 
 NAMES = ("accuracy", "focality", "controls", "effects")
+INHERITED = "(start)"  # the stage of the samples that a starting adapter was trained on
 GAMES = "games"  # a further table, which is large, and so is written and read only on request
 
 

@@ -114,6 +114,8 @@ class Comparison:
                 f"It is not known what {', '.join(unknown)} {'was' if len(unknown) == 1 else 'were'} trained on. "
                 "That may include these prompts or their facts."
             )
+        for target in (target for target in targets if target.has_an_unknown_start):
+            caveats.append(f"It is not known what the starting adapter of {target.name} was trained on.")
         for target in targets:
             caveats += [f"{target.name}: {note}" for note in target.about.notes]
             caveats += _about_effects(target) + _trained_facts(target)

@@ -12,6 +12,7 @@ from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.focality import BANDS, divide
 from focality.runs.history import History
 from focality.runs.schedule import Moment, moment_name, moment_of
+from focality.runs.tables import INHERITED
 from focality.stats.contrasts import contrast
 from focality.stats.intervals import Estimate, at_least_wilson, estimate
 from focality.stats.snapshot import Probed, Snapshot
@@ -46,6 +47,11 @@ class Curves:
         self.epochs = np.array([moment.epoch for moment in self._moments])
         self.layers = np.arange(1, self.about.layers + 1)
         self.is_run = len(history.moments) > 1  # rather than a model at one moment
+
+    @property
+    def has_an_unknown_start(self) -> bool:
+        """Whether it went on from an adapter that was trained elsewhere."""
+        return bool(self.about.start_from) and not (self.history.samples["stage"] == INHERITED).any()
 
     def at(self, moments: Sequence[Moment]) -> "Curves":
         return Curves(replace(self.history, moments=moments), self._snapshots)

@@ -18,20 +18,27 @@ def model_story(model: Curves) -> list[Sentence]:
         sentences.append(Sentence(f"Accuracy on task {row.task}", text))
     for row in model.onset.itertuples():
         if np.isnan(row.value):
-            text = "The joint effect is not clearly above chance at any layer."
+            text = f"No layer is named for the onset of the joint effect. {_peak(model, row.task)}"
         else:
             text = f"The joint effect sets in at layer {row.value:.0f} ({row.low:.0f} to {row.high:.0f})."
         sentences.append(Sentence(f"Layers, on task {row.task}", text))
     return sentences
 
 
-def comparison_story(differences: pd.DataFrame) -> list[Sentence]:
-    """It names only the targets that differ most, since there can be many, with long names."""
+def _peak(model: Curves, task: str) -> str:
+    joint = model.effects_by_layer.query("task == @task and group == 'joint'")
+    top = joint.loc[joint["value"].idxmax()]
+    return f"It is highest at layer {top['layer']}, at {Change(top['value'], top['low'], top['high']).signed()}."
+
+
+def comparison_story(differences: pd.DataFrame, others: int) -> list[Sentence]:
+    """For so many `others` beside the first. It names only those that differ most, since names can be long."""
     sentences = []
     for task, changes in changes_by_task(differences, "accuracy").items():
-        sentences.append(Sentence(f"Accuracy on task {task}", _against_the_first(changes)))
+        sentences.append(Sentence(f"Accuracy on task {task}", _against_the_first(changes, others)))
     for task, changes in changes_by_task(differences, "joint effect", "late").items():
-        sentences.append(Sentence(f"The joint effect in the late layers, on task {task}", _against_the_first(changes)))
+        topic = f"The joint effect in the late layers, on task {task}"
+        sentences.append(Sentence(topic, _against_the_first(changes, others)))
     return sentences
 
 
@@ -43,7 +50,7 @@ def changes_by_task(differences: pd.DataFrame, measure: str, band: str = "") -> 
     return found
 
 
-def _against_the_first(changes: Mapping[str, Change]) -> str:
+def _against_the_first(changes: Mapping[str, Change], others: int) -> str:
     def size_of(target: str) -> float:
         return abs(changes[target].value)
 
@@ -55,4 +62,9 @@ def _against_the_first(changes: Mapping[str, Change]) -> str:
             if len(clear) > 1:
                 told.append(f"It is also {word} for {counted(len(clear) - 1, 'other')}.")
     largest = changes[max(changes, key=size_of)]
-    return " ".join(told) or f"No target clearly differs from the first: the largest estimate is {largest.signed()}."
+    text = " ".join(told) or f"No target clearly differs from the first: the largest estimate is {largest.signed()}."
+    if len(changes) < others:
+        return (
+            f"Only {len(changes)} of the {others} others can be compared with the first, and this is of those. {text}"
+        )
+    return text

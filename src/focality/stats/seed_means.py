@@ -52,4 +52,6 @@ def _mean(values: Sequence[np.ndarray], prompts: Sequence[pd.DataFrame]) -> Esti
     """Each seed has an array, [prompts, ...], and those prompts. Only those that all seeds have are used."""
     shared = reduce(pd.Index.intersection, (each.index for each in prompts))
     aligned = [array[each.index.get_indexer(shared)] for array, each in zip(values, prompts, strict=True)]
-    return contrast(np.stack(aligned), None, prompts[0].loc[shared, "template"].to_numpy()).overall
+    by_seed = np.stack(aligned)
+    has_gap = np.isnan(by_seed).all(1).any(0)  # the mean of the other seeds would look like a change
+    return contrast(np.where(has_gap, np.nan, by_seed), None, prompts[0].loc[shared, "template"].to_numpy()).overall

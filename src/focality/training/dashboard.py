@@ -24,7 +24,7 @@ from focality.training.log_keys import (
 Limits = tuple[float | None, float | None]
 _EPOCH = "Epoch, or a timeline's step"
 # W&B would fit an axis to the curve, and noise would then look like a finding. κ is often several times 1.
-_SHARE, _R, _KAPPA = (0, 1), (0, 2), (0, None)
+_SHARE, _EFFECT, _R, _KAPPA = (0, 1), (-0.1, 1), (0, 2), (0, None)
 
 
 def workspace(
@@ -45,7 +45,7 @@ def _curves(task: str, band: str, types: Sequence[str]) -> workspaces.Section:
     counts = [prompts_key(key) for key in (accuracy_key(task), joint, *focality.values())]
     plots = [
         _with_interval(accuracy_key(task), "Accuracy", _SHARE),
-        _with_interval(joint, "Joint answer effect"),
+        _with_interval(joint, "Joint answer effect", _EFFECT),
         *(_with_interval(focality[group], f"R of {group}", _R) for group in types),
         *(_with_interval(focality[group], f"κ of {group}", _KAPPA) for group in ORDER_SUMMARIES),
         _plot(counts, "Prompts that each curve rests on", (0, None)),
@@ -55,7 +55,7 @@ def _curves(task: str, band: str, types: Sequence[str]) -> workspaces.Section:
     return _section(f"Task {task}: accuracy beside focality in the {band} layers", plots, 4, is_open=band != "early")
 
 
-def _with_interval(key: str, title: str, limits: Limits = (None, None)) -> panels.LinePlot:
+def _with_interval(key: str, title: str, limits: Limits) -> panels.LinePlot:
     return _plot([key, low_key(key), high_key(key)], f"{title}, with its 95% interval", limits)
 
 

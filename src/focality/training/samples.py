@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from focality.errors import blaming
 from focality.runs.about import About
 from focality.runs.frames import concat, labelled
-from focality.runs.tables import samples_table
+from focality.runs.tables import INHERITED, samples_table
 from focality.tasks.problem import Problem
 from focality.tasks.sampling import Sampler, Selection, select
 from focality.tasks.task_files import load_task
@@ -17,7 +17,6 @@ from focality.training.settings import Settings
 if TYPE_CHECKING:
     from focality.runs.checkpoint import Checkpoint
 
-INHERITED = "(start)"  # the stage of the samples that a starting adapter was trained on
 _OF_THE_TASK = {"train_operands", "held_out_operands", "columns"}  # settings that replace the file's own
 
 

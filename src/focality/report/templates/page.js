@@ -83,9 +83,10 @@ class FigureView {
     return true;
   }
 
-  fileName() {
+  // With the stop that is shown, or with none for a file that has them all.
+  fileName(stop) {
     const {file, stops} = this.figure.dataset, slugs = JSON.parse(stops), choice = this.chart.choice;
-    return choice ? file.replace(`_${slugs[choice.start]}`, `_${slugs[this.stop]}`) : file;
+    return choice ? file.replace(`_${slugs[choice.start]}`, stop === undefined ? "" : `_${slugs[stop]}`) : file;
   }
 
   async saveSvg() {
@@ -94,11 +95,13 @@ class FigureView {
     shown.forEach(element => this.draw(element));
     const still = element => this.spec(element, {...this.state(element), isDark: false, isStill: true});
     const svg = await svgOf(this.figure.querySelector(".sheet"), new Map(shown.map(each => [each, still(each)])));
-    download([svg], "image/svg+xml", `${this.fileName()}.svg`);
+    const task = shown.length < this.plots.length ? `_task-${taskControl.selectedOptions[0].dataset.slug}` : "";
+    download([svg], "image/svg+xml", `${this.fileName(this.stop)}${task}.svg`);
   }
 
   async saveCsv() {
-    download(["\ufeff", await unpack(this.figure.dataset.csv)], "text/csv", `${this.figure.dataset.file}.csv`);
+    await this.load();
+    download(["\ufeff", await unpack(this.figure.dataset.csv)], "text/csv", `${this.fileName()}.csv`);
   }
 }
 
