@@ -99,12 +99,22 @@ def logarithmic(axis: Axis) -> Axis:
     decades = np.arange(np.ceil(powers[0]), np.floor(powers[-1]) + 1)
     every = max(1, math.ceil(len(decades) / _MOST_LOG_TICKS))
     decades = np.sort(decades[::-every])
-    ticks = {float(decade): count_text(10**decade) for decade in decades}
+    ticks = {float(decade): _power_of_ten(int(decade)) for decade in decades}
     if axis.values[0] == 0:
         zero = float(powers[0] - np.ptp(powers) / 10)
         powers, ticks = np.append(zero, powers), {zero: "0"} | ticks
     options = {"tickvals": list(ticks), "ticktext": list(ticks.values()), "tickangle": 0}
     return replace(axis, label=f"{axis.label} (log scale)", places=powers.round(4), options=options)
+
+
+def _power_of_ten(power: int) -> str:
+    """Short, so that four fit under a heat map in a paper's column.
+
+    >>> [_power_of_ten(power) for power in (-2, 2, 3, 5, 6)]
+    ['0.01', '100', '1k', '100k', '1M']
+    """
+    thousands = min(max(power // 3, 0), 3)
+    return count_text(10 ** (power - 3 * thousands)) + ("", "k", "M", "B")[thousands]
 
 
 def moments(curves: Curves) -> Axis:
