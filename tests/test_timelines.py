@@ -1,6 +1,7 @@
 """Other people's training as one target: Trainer checkpoints, hub revisions, and lists."""
 
 import json
+import re
 import shutil
 import weakref
 from functools import partial
@@ -96,6 +97,7 @@ def test_the_command_gives_a_timeline_the_files_and_curves_of_a_run(lora_job, fi
     for theirs in (tmp_path / "run").glob("*.csv"):
         assert list(pd.read_csv(tmp_path / "ours" / theirs.name)) == list(pd.read_csv(theirs)), theirs.name
     assert not any(words in output for words in ("held out", "held-out", "never trained", "cannot tell"))
+    assert re.search(r"epoch +step +task.*1.333 +4 +one", output, re.DOTALL)
 
     rows = [record["history"]["item"] for record in wandb_records(tmp_path / "ours") if "history" in record]
     key = "focality/one/late/operand_operator"
@@ -193,6 +195,7 @@ def test_a_list_is_a_timeline_in_the_given_order(opt, lora_job, full_job, analys
     assert_measures(backwards.history.latest().focality, early)
     [two_jobs] = analysis(full_job / "checkpoint-2", late, timeline=True).targets
     assert two_jobs.about.axis == "position"
+    assert moments(analysis(early)) == [(4 / 3, 4)]
 
 
 def test_a_list_never_measures_what_one_of_its_runs_trained_on(opt, finished, tmp_path):
@@ -212,6 +215,7 @@ def test_what_cannot_be_a_timeline_is_refused(opt, llama, lora_job, analysis):
         ([opt], {"points": 3}, "goes with a pattern"),
         ([f"{opt}@step1"], {}, "only a model on the hub has revisions"),
         ([lora_job], {"between": (0, 3)}, "no measurement of epoch 3"),
+        ([lora_job], {"between": (0, 12)}, "Step 12 is epoch 4"),
     ]:
         with pytest.raises(focality.InputError, match=cause):
             analysis(*targets, **options)

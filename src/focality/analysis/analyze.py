@@ -162,12 +162,11 @@ def _narrowed(run: History, request: Request) -> History:
     _require_same_answers(run, answered)
     narrowed = run.on_prompts({problem.text for problem in answered}, {problem.text for problem in probed})
     latest = narrowed.latest()
+    source = "one of its checkpoints" if run.about.is_from_train else "its trainer's checkpoints"
     if latest.accuracy.empty:
-        raise InputError(f"The run {run.name} has none of these prompts. To measure them, give one of its checkpoints.")
+        raise InputError(f"The run {run.name} has none of these prompts. To measure them, give {source}.")
     if lacking := len(probed) - len(latest.controls):
-        console.print(
-            f"{run.name} did not probe {lacking} of these prompts. To measure them, give one of its checkpoints."
-        )
+        console.print(f"{run.name} did not probe {lacking} of these prompts. To measure them, give {source}.")
     return narrowed
 
 

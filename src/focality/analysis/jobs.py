@@ -143,5 +143,5 @@ class Jobs:
                 if value != traits(first.base)[name]:
                     raise InputError(
                         f"{other.base.name} and {first.base.name} differ in their {name}, so they cannot be on one "
-                        "timeline. Give them as separate targets to compare them."
+                        "timeline. Check any --base-model, or give them as separate targets to compare them."
                     )

@@ -88,7 +88,11 @@ def _with_axis(summary: pd.DataFrame, targets: Sequence[Curves]) -> pd.DataFrame
     by_name, axes = {target.name: target for target in targets}, {target.about.axis for target in targets}
     heading, place = (axes.pop(), _place) if len(axes) == 1 else ("at", Curves.name_of)
     places = [place(by_name[row.target], row.epoch) for row in summary.itertuples()]
-    return summary.assign(epoch=places).rename(columns={"epoch": heading})
+    table = summary.assign(epoch=places).rename(columns={"epoch": heading})
+    if heading == "epoch" and len(targets) == 1 and targets[0].is_run and not targets[0].about.is_from_train:
+        steps = {moment.epoch: moment.step for moment in targets[0].history.moments}  # they name its checkpoints
+        table.insert(table.columns.get_loc("epoch") + 1, "step", summary["epoch"].map(steps))
+    return table
 
 
 def _largest_changes(name: str, run: Curves, changes: pd.DataFrame) -> None:

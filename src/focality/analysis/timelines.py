@@ -49,7 +49,12 @@ class TimelineOpener:
                 f"The run {target} was written by a callback, so it has tables and no weights. To measure anything "
                 "else, give that trainer's checkpoints."
             )
-        return self._opener.model_or_adapter(target, name)
+        single = self._opener.model_or_adapter(target, name)
+        if (Path(target).expanduser() / STATE).is_file():
+            moment = TrainerCheckpoint.read(Path(target).expanduser()).moment
+            epoch = 0 if math.isnan(moment.epoch) else moment.epoch
+            return replace(single, weights=[replace(single.weights[0], moment=moment._replace(epoch=epoch))])
+        return single
 
     def of_list(self, names: Mapping[str, str], name: str) -> Target:
         """In the given order. Their own steps are used if they are those of one job, and rise."""

@@ -25,7 +25,7 @@ def command(
     width: Annotated[float | None, _option("In inches; by default 3.25, a column's.")] = None,
     task: Annotated[str | None, _option("Only this task's panels.")] = None,
     epoch: Annotated[
-        float | None, _option("The epoch, step or position; by default the last.", "--epoch", "--step")
+        float | None, _option("A place on the report's axis, such as an epoch; by default the last.")
     ] = None,
     layer: Annotated[int | None, typer.Option(help="For a prompt, or to pick its band.", min=1)] = None,
     overwrite: Annotated[bool, _option("Replace files of the same names.", "--overwrite")] = False,

@@ -1,6 +1,6 @@
 """Counting a curriculum's stages, epochs and steps."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from focality.errors import InputError
@@ -32,12 +32,18 @@ def moment_name(moment: Moment, axis: str = "epoch") -> str:
     return moment.stage if axis == "position" else f"{axis} {count_text(moment.epoch)}"
 
 
-def moment_of(epoch: float, moments: Iterable[Moment], name: str) -> Moment:
-    """The epoch may be rounded as it is shown. `name` is the run's."""
+def moment_of(epoch: float, moments: Collection[Moment], name: str) -> Moment:
+    """The epoch may be rounded to two decimals or more. `name` is the run's.
+
+    >>> moment_of(0.67, [Moment(), Moment("", 2 / 3, 8)], "job").step
+    8
+    """
     nearest = min(moments, key=lambda moment: abs(moment.epoch - epoch))
-    if nearest.epoch != epoch and float(f"{nearest.epoch:.4g}") != epoch:
-        raise InputError(f"{name} has no measurement of epoch {epoch:g}. The nearest is {nearest.epoch:.4g}.")
-    return nearest
+    if epoch in (nearest.epoch, float(f"{nearest.epoch:.4g}"), round(nearest.epoch, 2), round(nearest.epoch, 3)):
+        return nearest
+    hints = [f"Step {moment.step} is epoch {moment.epoch:.4g}." for moment in moments if moment.step == epoch]
+    hint = hints[0] if hints else f"The nearest is {nearest.epoch:.4g}."
+    raise InputError(f"{name} has no measurement of epoch {epoch:g}. {hint}")
 
 
 class StageSize(NamedTuple):
