@@ -10,6 +10,7 @@ from focality.report import prompt_figures
 from focality.report.axes import layout, numbered
 from focality.report.chart import Panel
 from focality.report.colours import COLOURS
+from focality.report.forgetting_figures import mistakes
 from focality.report.line_chart import lines
 from focality.report.page import Report
 from focality.report.prompt_figures import PromptStudy
@@ -64,6 +65,15 @@ def test_targets_of_different_depths_each_get_an_unbroken_curve(report):
         expected = target.by_layer.query("task == 'one' and group == 'operand'").tail(layers)["value"]
         assert drawn[target.name]["x"] == pytest.approx(np.arange(1, layers + 1) / layers)
         assert drawn[target.name]["y"] == pytest.approx(expected.tolist(), abs=1e-3)
+
+
+def test_a_kind_of_mistake_has_one_colour_for_all_targets():
+    keys = []
+    for kinds in ["other", "off by one"], ["off by one", "no answer"]:
+        run = synthetic_run(0, [1], [0], templates=2, prompts=1)
+        run.accuracy["mistake"] = kinds * 2
+        keys += mistakes(curves_of(run)).chart.legend
+    assert len(set(keys)) == len({key.colour for key in keys}) == 3
 
 
 def test_differences_have_a_line_at_zero(report):

@@ -6,7 +6,7 @@ from focality.report.axes import moments, named
 from focality.report.bar_chart import bars
 from focality.report.captions import ACCURACY_RANGE, BASELINE, INTERVALS, MOST_ROWS, by_task, symbol
 from focality.report.chart import HEIGHT, Chart, Panel
-from focality.report.colours import GREY, INK
+from focality.report.colours import GREY, INK, in_turn
 from focality.report.figure import Figure
 from focality.report.heat_chart import heat_maps
 from focality.report.line_chart import lines
@@ -14,7 +14,7 @@ from focality.report.sliders import over_spans
 from focality.stats.changes import CHANGE, FORGOTTEN, RETAINED, span_name
 from focality.stats.curves import ALL, UNTRAINED, Curves
 from focality.stats.prompt_values import EFFECTS
-from focality.tasks.mistakes import FEW_OPERATIONS
+from focality.tasks.mistakes import FEW_OPERATIONS, KINDS, result_kind
 
 _SUBSETS = {ALL: INK, UNTRAINED: "#AA4499", BASELINE: GREY, FORGOTTEN: "#CC6677", RETAINED: "#44AA99"}
 
@@ -75,7 +75,14 @@ def mistakes(curves: Curves) -> Figure | None:
     if not panels:
         return None
     caption = "Each wrong answer counts as one kind. The CSV has the most common answers and examples."
-    return Figure("mistakes", "What the model answers instead", caption, bars(panels, "operation", "mistake", 4), table)
+    kinds = [*KINDS, *(result_kind(operation) for operation in _few_operations(curves)), *table["mistake"]]
+    chart = bars(panels, "operation", "mistake", 4, colours=in_turn(kinds))  # a kind has one colour for all targets
+    return Figure("mistakes", "What the model answers instead", caption, chart, table)
+
+
+def _few_operations(curves: Curves) -> list[str]:
+    by_task = [sorted(prompts["operation"].dropna().unique()) for prompts in curves.answers.values()]
+    return [operation for operations in by_task if len(operations) <= FEW_OPERATIONS for operation in operations]
 
 
 def accuracy_figures(curves: Curves) -> list[Figure]:

@@ -10,6 +10,17 @@ from focality.tasks.problem import Problem
 from focality.tasks.wordings import Origin
 
 FEW_OPERATIONS = 6  # among more, a wrong answer would often be the result of one of them by chance
+KINDS = NO_ANSWER, WRONG_SIGN, OPERAND, OFF_BY_ONE, OTHER = (
+    "no answer",
+    "wrong sign",
+    "an operand",
+    "off by one",
+    "other",
+)
+
+
+def result_kind(operation: str) -> str:
+    return f"the result of {operation}"
 
 
 def mistake(problem: Problem, prediction: str | None) -> str | None:
@@ -22,25 +33,25 @@ def mistake(problem: Problem, prediction: str | None) -> str | None:
     if answer is None or prediction == answer:
         return None
     if prediction is None:
-        return "no answer"
+        return NO_ANSWER
     right, given = whole_number(answer), whole_number(prediction)
     if right is None or given is None:
-        return "other"
+        return OTHER
     if given == right.copy_negate():
-        return "wrong sign"
+        return WRONG_SIGN
     if problem.origin and (kind := _confusions(problem.origin).get(given)):
         return kind
-    return "off by one" if abs(Fraction(given) - Fraction(right)) == 1 else "other"
+    return OFF_BY_ONE if abs(Fraction(given) - Fraction(right)) == 1 else OTHER
 
 
 @lru_cache(maxsize=4096)
 def _confusions(origin: Origin) -> dict[object, str]:
     """The operands, and what the other operations make of them."""
     wording, operands = origin.wording, origin.point[1:]
-    kinds: dict[object, str] = dict.fromkeys(operands, "an operand")
+    kinds: dict[object, str] = dict.fromkeys(operands, OPERAND)
     if len(set(wording.operations)) <= FEW_OPERATIONS:
         for template, operation in zip(wording.templates, wording.operations, strict=True):
             [result], [is_whole] = template.arithmetic.whole_results(np.array([operands]))
             if is_whole:
-                kinds.setdefault(int(result), f"the result of {operation}")
+                kinds.setdefault(int(result), result_kind(operation))
     return kinds
