@@ -89,7 +89,7 @@ def train(model, folder, *overrides, **options):
 def script(name, *arguments, env=None):
     """As a user starts it, for tests that need Lightning to start it again."""
     command = [sys.executable, ROOT / name, *map(str, arguments)]
-    environment = dict(os.environ) | (env or {})
+    environment = {name: value for name, value in (dict(os.environ) | (env or {})).items() if value is not None}
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, env=environment)
 
 

@@ -1,6 +1,8 @@
 import json
 import re
+import select
 import shutil
+import socket
 import subprocess
 import sys
 from functools import partial
@@ -197,8 +199,13 @@ def test_wandb_has_every_key_of_the_dashboard_on_the_epoch_axis(finished):
 
 
 def test_without_credentials_it_is_offline_and_says_how_to_sync(opt, tmp_path):
-    home = {"HOME": str(tmp_path), "NETRC": str(tmp_path / "none"), "WANDB_MODE": None, "WANDB_API_KEY": None}
-    output = train(opt, tmp_path / "run", "curriculum=one", "probe.tasks=[]", env=home).succeeds()
+    env = {"HOME": str(tmp_path), "NETRC": str(tmp_path / "none"), "NO_PROXY": "127.0.0.1"}
+    settings = *commands.SMALL, f"model.name={opt}", f"output_dir={tmp_path}/run", "curriculum=one", "probe.tasks=[]"
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        env["WANDB_BASE_URL"] = f"http://127.0.0.1:{server.getsockname()[1]}"
+        env |= dict.fromkeys(["WANDB_MODE", "WANDB_API_KEY", "WANDB_ERROR_REPORTING"])
+        output = commands.finish(commands.script("train.py", *settings, env=env)).succeeds()
+        assert not select.select([server], [], [], 0)[0], "it has contacted W&B"
     assert "wandb sync" in output and "wandb leet" in output
     assert load_run(tmp_path / "run").focality.empty
 

@@ -115,5 +115,6 @@ def active_wandb() -> WandbLogger | None:
 
 def wandb_logger(folder: Path, mode: str = "auto", **options: Any) -> WandbLogger | None:
     """None if W&B is disabled. The mode `auto` follows WANDB_MODE."""
+    os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # or even an offline run sends telemetry
     mode = os.environ.get("WANDB_MODE", mode) if mode == "auto" else mode
     return None if mode == "disabled" else WandbLogger(folder, mode, **options)
