@@ -11,6 +11,7 @@ from focality.models.tree_pass import TreePass
 from focality.probe import patch_tables
 from focality.probe.patch_pairs import Pair, find_pairs
 from focality.probe.patch_sites import SITES
+from focality.runs.frames import concat, from_parquet, to_parquet
 from focality.stats import patch_maps
 from focality.tasks.problem import as_problems
 from tests import tiny
@@ -145,3 +146,13 @@ def test_a_component_is_read_before_the_stream_is_added_to_it():
 def test_bad_input(act, message):
     with pytest.raises(InputError, match=message):
         act(Probe(tiny.model("opt"), tiny.tokenizer()))
+
+
+def test_a_patching_that_leaves_nothing_out_can_be_stored_and_joined_to_one_that_does(monkeypatch):
+    probe, problems, found = Probe(sharp("llama"), tiny.tokenizer()), held_out("one", 1, ["add_2"]), []
+    for least in 0, np.inf:
+        monkeypatch.setattr(patch_tables, "LEAST_GAP", least)
+        found.append(probe.patch(problems, ["residual"]))
+    kept, weak = found
+    tables = [from_parquet(to_parquet(each.pairs)) for each in (weak, kept, kept.minus(kept))]
+    assert concat(tables)["left_out"].isna().tolist() == [False] * 3 + [True] * 6

@@ -29,7 +29,7 @@ class Patching(NamedTuple):
         patches = both.assign(value=both["value"] - both["value_before"]).drop(columns="value_before")
         left_out = self.pairs["left_out"].astype(object).fillna(other.pairs["left_out"].astype(object))
         gap = self.pairs["gap"] - other.pairs["gap"]
-        pairs = self.pairs.assign(gap=gap, left_out=left_out.astype("category"))
+        pairs = _with_categories(self.pairs.assign(gap=gap, left_out=left_out), "left_out")
         return Patching(pairs, patches.astype(self.patches.dtypes))
 
 
@@ -50,11 +50,16 @@ def patch_tables(planned: Sequence[Pair | NoPair], found: Sequence[Arrays], taps
         if not is_weak(result["gap"]):
             patches.append(_by_word(pair, result["shares"], taps).assign(pair=len(rows) - 1))
     pairs = pd.DataFrame(rows, columns=[*PAIR_COLUMNS, "donor", "gap", "left_out"])
-    pairs = pairs.astype(dict.fromkeys([*PAIR_COLUMNS, "donor", "left_out"], "category"))
+    pairs = _with_categories(pairs, *PAIR_COLUMNS, "donor", "left_out")
     columns = ["site", "layer", "word", "text", "place", "value"]
     table = pd.concat(patches, ignore_index=True) if patches else pd.DataFrame(columns=[*columns, "pair"])
-    table = table.astype({"site": "category", "text": "category", "place": "category", "value": float, "pair": int})
+    table = _with_categories(table.astype({"value": float, "pair": int}), "site", "text", "place")
     return Patching(pairs, table.join(pairs[PAIR_COLUMNS], "pair")[[*PAIR_COLUMNS, *columns]])
+
+
+def _with_categories(table: pd.DataFrame, *columns: str) -> pd.DataFrame:
+    """Of text, even if all values are missing. Otherwise such a column could not be stored, or joined to another."""
+    return table.astype(dict.fromkeys(columns, "str")).astype(dict.fromkeys(columns, "category"))
 
 
 def _by_word(pair: Pair, shares: np.ndarray, taps: Sequence[str]) -> pd.DataFrame:

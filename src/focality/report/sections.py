@@ -151,10 +151,11 @@ def _intervals_note(seeds: Sequence[Curves]) -> str:
 
 
 def _one_template_note(target: Curves) -> str:
-    tables = [*target.answers.items(), *((task, probed.prompts) for task, probed in target.probed.items())]
-    tasks = dict.fromkeys(task for task, prompts in tables if prompts["template"].nunique() == 1)
-    note = f" For task {' and '.join(tasks)} they are over the prompts of one template, and another may differ."
-    return note if tasks else ""
+    tables = {f"task {task}": prompts for task, prompts in target.answers.items()}
+    tables |= {f"the focality of task {task}": probed.prompts for task, probed in target.probed.items()}
+    narrow = [name for name, prompts in tables.items() if len(prompts) > 1 and prompts["template"].nunique() == 1]
+    note = f" For {' and '.join(narrow)} they are over the prompts of one template, and another may differ."
+    return note if narrow else ""
 
 
 def _probe_notes(target: Curves) -> list[str]:
