@@ -59,15 +59,17 @@ def _child(command, arguments, log, environment, before):
     if before:
         before()
     elif command == "train" and not any("wandb.mode" in argument for argument in arguments):
-        _draw_only_the_last_report()
+        _draw_less(is_resumed=any(argument.startswith("resume=") for argument in arguments))
     importlib.import_module(f"focality.cli.{command}").main()
 
 
-def _draw_only_the_last_report():
-    """Drawing is most of a tiny run's time. Runs with W&B or an accident still draw after every epoch."""
+def _draw_less(is_resumed):
+    """Drawing is most of a tiny run's time. Runs with W&B or an accident draw each report, a resumed one its last."""
     from focality.training.callbacks.report import ReportWriter
 
     del ReportWriter.on_measurement
+    if not is_resumed:
+        del ReportWriter.on_fit_end
 
 
 def run(command, *arguments, before=None, env=None):
