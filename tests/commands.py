@@ -58,13 +58,14 @@ def _child(command, arguments, log, environment, before):
     sys.argv = [f"{command}.py", *arguments]
     if before:
         before()
-    elif command == "train" and not any("wandb.mode" in argument for argument in arguments):
+    needs_reports = "Report.write" in repr(before) or any("wandb.mode" in argument for argument in arguments)
+    if command == "train" and not needs_reports:
         _draw_less(is_resumed=any(argument.startswith("resume=") for argument in arguments))
     importlib.import_module(f"focality.cli.{command}").main()
 
 
 def _draw_less(is_resumed):
-    """Drawing is most of a tiny run's time. Runs with W&B or an accident draw each report, a resumed one its last."""
+    """Drawing is most of a tiny run's time. A resumed run still draws its last report."""
     from focality.training.callbacks.report import ReportWriter
 
     del ReportWriter.on_measurement
