@@ -23,6 +23,7 @@ _context.set_forkserver_preload(["tests.preload"])
 # Seconds of work on a tiny model. The two tasks' epochs differ in length, and each ends in a short batch.
 SMALL = [
     "experiment=smoke",
+    "data.max_operand=20",
     "tasks.one.samples=50",
     "tasks.one.epochs=2",
     "tasks.two.samples=70",
