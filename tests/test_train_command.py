@@ -94,7 +94,7 @@ def test_the_stored_answers_are_the_stock_models_and_are_graded_by_their_number(
     (tmp_path / "task.yaml").write_text("templates: [{name: t, formula: a / b, text: 'The ratio of {a} and {b} is'}]")
     task = f"tasks.own.file={tmp_path / 'task.yaml'}", "tasks.own.held_out=12", "tasks.own.epochs=1", "probe.tasks=[]"
     sizes = "tasks.own.samples=400", "tasks.own.batch_size=4", "lora.targets=[q_proj,v_proj,fc1,fc2]"
-    train(opt, tmp_path / "run", "curriculum=own", *task, *sizes).succeeds()
+    train(opt, tmp_path / "run", "curriculum=own", "data.max_operand=100", *task, *sizes).succeeds()
     rows = load_run(tmp_path / "run").accuracy.query("epoch == 1 and task == 'own'")
     model = peft.PeftModel.from_pretrained(
         AutoModelForCausalLM.from_pretrained(opt), tmp_path / "run" / "adapters" / "own"
