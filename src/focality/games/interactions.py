@@ -9,6 +9,7 @@ import numpy as np
 
 from focality.errors import InputError, require_choice
 from focality.games import transforms
+from focality.games.and_or import TOLERANCE, AndOr, solve
 from focality.games.focality import Profile, Strengths
 from focality.games.roles import Typology, set_types
 
@@ -116,6 +117,17 @@ class Interactions:
         """[layers, 2**n]: the Shapley-Taylor index of this order, which is 0 for larger sets."""
         return transforms.shapley_taylor(self.effects, order)
 
+    def and_or(self, layer: int | None = None, tolerance: float = TOLERANCE) -> AndOr:
+        """The AND-OR interactions at a layer, by default the last. Each is solved once and then remembered."""
+        row = self._row(layer)
+        if (row, tolerance) not in self._and_ors:
+            self._and_ors[row, tolerance] = solve(self.scores[row], tolerance)
+        return self._and_ors[row, tolerance]
+
+    @cached_property
+    def _and_ors(self) -> dict[tuple[int, float], AndOr]:
+        return {}
+
     def to_shapiq(self, layer: int | None = None, index: str = "Moebius", order: int = 2) -> "shapiq.InteractionValues":
         """One layer as shapiq's InteractionValues. `order` applies to the indices SII and STII."""
         import shapiq
@@ -141,9 +153,12 @@ class Interactions:
 
     def at(self, layer: int | None = None) -> np.ndarray:
         """I at one layer, by default the last."""
+        return self.effects[self._row(layer)]
+
+    def _row(self, layer: int | None) -> int:
         if layer is not None and not 1 <= layer <= len(self.scores):
             raise InputError(f"There is no layer {layer}: they run from 1 to {len(self.scores)}.")
-        return self.effects[(layer or 0) - 1]
+        return (layer or len(self.scores)) - 1
 
 
 def members(subset: int) -> tuple[int, ...]:

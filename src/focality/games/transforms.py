@@ -71,6 +71,22 @@ def superset_sums(values: np.ndarray) -> np.ndarray:
     return subset_sums(values[..., ::-1])[..., ::-1]
 
 
+def meeting_sums(values: np.ndarray) -> np.ndarray:
+    """For each set, the sum over the sets that share a player with it: all but the subsets of its complement."""
+    within = subset_sums(values)
+    return within[..., -1:] - within[..., ::-1]
+
+
+def and_or_scores(effects: np.ndarray) -> np.ndarray:
+    """The game that AND effects and OR effects, [2, 2**n], add up to."""
+    return subset_sums(effects[0]) + meeting_sums(effects[1])
+
+
+def and_or_worth(prices: np.ndarray) -> np.ndarray:
+    """The transpose of `and_or_scores`: for each effect, [2, 2**n], the sum over the sets in which it counts."""
+    return np.stack([superset_sums(prices), meeting_sums(prices)])
+
+
 def sets_of_order(n: int, order: int) -> np.ndarray:
     if not 1 <= order <= n:
         raise ValueError(f"The order must be from 1 to {n}, the number of players, not {order}.")

@@ -1,0 +1,170 @@
+"""Mehrotra's interior-point method, with Gondzio's corrections, for the programs of AND-OR interactions.
+
+A general solver spends its time factoring a matrix of 3**n entries whose structure it cannot see. Here a product with
+that matrix is a subset sum, Newton's equations are read from two tables, and LAPACK solves them.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve
+
+from focality.games import transforms
+
+_MAX_STEPS = 80  # 15 to 25 are usual
+_FINAL_GAP = 1e-11
+_START = 0.03  # the size of every effect, for scores of at most 1
+_CORRECTIONS = 3
+_TO_BOUNDARY = 0.995
+_RIDGE = 1e-13  # keeps the equations solvable where rows depend on each other
+_BLOCK = 32  # rows of the matrix that are built at once, to stay in the cache
+
+
+class Program(NamedTuple):
+    """Choose a size ≥ 0 for each column so that each score is within its radius of its centre.
+
+    The objective is the sum of the sizes, or half that of their squares if `quadratic`.
+    """
+
+    columns: np.ndarray  # indices into the flattened [2, 2**n] effects
+    signs: np.ndarray  # ±1: a column's effect is its sign times its size
+    centres: np.ndarray  # [2**n]
+    radii: np.ndarray  # [2**n]
+    quadratic: bool
+
+    def by_effect(self, values: np.ndarray) -> np.ndarray:
+        """[columns] -> [2, 2**n], adding up the two signs of an effect."""
+        return np.bincount(self.columns, values, minlength=2 * len(self.centres)).reshape(2, -1)
+
+    def scores(self, sizes: np.ndarray) -> np.ndarray:
+        return transforms.and_or_scores(self.by_effect(self.signs * sizes))
+
+    def worth(self, prices: np.ndarray) -> np.ndarray:
+        """What one unit of each column adds to prices·scores."""
+        return self.signs * transforms.and_or_worth(prices).take(self.columns)
+
+    def excess(self, effects: np.ndarray) -> np.ndarray:
+        """How far each score is outside its range; negative inside."""
+        return np.abs(transforms.and_or_scores(effects) - self.centres) - self.radii
+
+
+class Solution(NamedTuple):
+    effects: np.ndarray  # [2, 2**n]
+    prices: np.ndarray  # the dual vector, [2**n]
+    gap: float  # the method's own relative estimate, which proves nothing
+
+
+class _Point(NamedTuple):
+    """An iterate, or a direction. A score is centre + radius·t, where t is in [-1, 1]."""
+
+    primal: np.ndarray  # the sizes, then 1 + t and 1 - t of each row: all must stay positive
+    dual: np.ndarray  # the multiplier of each; at the optimum, primal·dual is 0
+    prices: np.ndarray  # [2**n], and 0 outside the rows
+
+
+def iterates(program: Program, rows: np.ndarray) -> Iterator[Solution]:
+    """Ever better solutions of a program in which only the scores of the sets `rows` are constrained."""
+    counts = [len(program.columns), 2 * len(rows)]
+    point = _Point(np.repeat([_START, 1], counts), np.repeat([1, _START], counts), np.zeros(len(program.centres)))
+    matrix = np.zeros((len(rows), len(rows)))
+    for _ in range(_MAX_STEPS):
+        point = _next_point(point, _Newton(program, rows, point, matrix))
+        sizes = point.primal[: len(program.columns)]
+        objective = sizes @ sizes / 2 if program.quadratic else sizes.sum()
+        gap = point.primal @ point.dual / objective
+        yield Solution(program.by_effect(program.signs * sizes), point.prices, gap)
+        if gap < _FINAL_GAP:
+            return
+
+
+class _Newton:
+    """The conditions of optimality, linearised at one point, and reduced to one equation for each row's price."""
+
+    def __init__(self, program: Program, rows: np.ndarray, point: _Point, matrix: np.ndarray) -> None:
+        self.program, self.rows, self.point = program, rows, point
+        self.radii = program.radii[rows]
+        sizes, above, below = self._parts(point.primal)
+        size_duals, above_duals, below_duals = self._parts(point.dual)
+
+        # What the point leaves unmet. The rows' multipliers start out right, and every step keeps them so.
+        wanted = program.centres[rows] + self.radii * (above - below) / 2
+        self.score_errors = wanted - program.scores(sizes)[rows]
+        costs = sizes if program.quadratic else 1
+        self.cost_errors = costs - program.worth(point.prices) - size_duals
+        self.row_errors = self.radii * point.prices[rows] - (above_duals - below_duals)
+
+        # How far a size, or a row's t, gives way to a unit of force.
+        self.size_give = 1 / (size_duals / sizes + program.quadratic)
+        self.row_give = 1 / (above_duals / above + below_duals / below)
+
+        _fill_lower_triangle(matrix, rows, program.by_effect(self.size_give))
+        np.fill_diagonal(matrix, (1 + _RIDGE) * matrix.diagonal() + self.radii**2 * self.row_give)
+        self.factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)  # LAPACK's order: no copy
+
+    def direction(self, changes: np.ndarray) -> _Point:
+        """The step that meets the constraints and changes each product primal·dual by this much, to first order."""
+        program, rows, point = self.program, self.rows, self.point
+        on_sizes, on_above, on_below = self._parts(changes / point.primal)
+        size_forces = on_sizes - self.cost_errors
+        row_forces = on_above - on_below - self.row_errors
+
+        unmet = self.score_errors - program.scores(self.size_give * size_forces)[rows]
+        unmet += self.radii * self.row_give * row_forces
+        prices = np.zeros_like(point.prices)
+        prices[rows] = cho_solve(self.factor, unmet, check_finite=False)
+
+        sizes = self.size_give * (size_forces + program.worth(prices))
+        t = self.row_give * (row_forces - self.radii * prices[rows])
+        primal = np.concatenate([sizes, t, -t])
+        return _Point(primal, (changes - point.dual * primal) / point.primal, prices)
+
+    def _parts(self, values: np.ndarray) -> list[np.ndarray]:
+        columns = len(self.program.columns)
+        return np.split(values, [columns, columns + len(self.rows)])
+
+
+def _fill_lower_triangle(matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> None:
+    """Entry (T, U) is the total weight of the effects that count in both T and U.
+
+    An AND effect does if it lies within T ∩ U. An OR effect does if it meets T and meets U, which is counted as
+    those that meet T, plus those that meet U, less those that meet T ∪ U.
+    """
+    within = transforms.subset_sums(weights[0])
+    meeting = transforms.meeting_sums(weights[1])
+    for start in range(0, len(rows), _BLOCK):
+        stop = start + _BLOCK
+        t, u = rows[start:stop, None], rows[:stop]
+        matrix[start:stop, :stop] = within[t & u] + (meeting[t] - meeting[t | u] + meeting[u])
+
+
+def _next_point(point: _Point, newton: _Newton) -> _Point:
+    # See how far a step straight at the optimum gets, and aim the products at a common value to match.
+    products = point.primal * point.dual
+    straight = newton.direction(-products)
+    reached = _moved(point, straight, _reach(point, straight))
+    target = products.mean() * (reached.primal @ reached.dual / products.sum()) ** 3
+    changes = target - products - straight.primal * straight.dual
+    step = newton.direction(changes)
+
+    # A direction costs far less than a factorisation, so correct the products that keep the step short.
+    for _ in range(_CORRECTIONS):
+        reach = _reach(point, step)
+        further = _moved(point, step, min(1, reach + 0.2))
+        products = further.primal * further.dual
+        changes = changes + np.maximum(np.clip(products, target / 10, target * 10) - products, -10 * target)
+        corrected = newton.direction(changes)
+        if _reach(point, corrected) <= reach:
+            break
+        step = corrected
+    return _moved(point, step, _TO_BOUNDARY * _reach(point, step))
+
+
+def _reach(point: _Point, step: _Point) -> float:
+    """The share of a step, at most all of it, that makes nothing negative."""
+    fastest_fall = max((-step.primal / point.primal).max(), (-step.dual / point.dual).max())
+    return 1 / max(1, fastest_fall)
+
+
+def _moved(point: _Point, step: _Point, share: float) -> _Point:
+    return _Point(*(value + share * change for value, change in zip(point, step, strict=True)))
