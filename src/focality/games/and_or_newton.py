@@ -8,16 +8,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve
+from scipy.linalg import blas, lapack
 
 from focality.games import transforms
 
 _MAX_STEPS = 80  # 15 to 25 are usual
 _FINAL_GAP = 1e-11
-_START = 0.03  # the size of every effect, for scores of at most 1
+_START = 0.1  # the size of every effect, for scores of at most 1
 _CORRECTIONS = 3
 _TO_BOUNDARY = 0.995
-_RIDGE = 1e-13  # keeps the equations solvable where rows depend on each other
+_RIDGE = 1e-14  # of the matrix's largest entry: keeps rounding, and rows that repeat others, from making it singular
+_DAMPING = 1e-4  # caps the matrix's entries, and so the ridge, whose errors would otherwise grow near the optimum
 _BLOCK = 32  # rows of the matrix that are built at once, to stay in the cache
 
 
@@ -76,6 +77,7 @@ def iterates(program: Program, rows: np.ndarray) -> Iterator[Solution]:
         yield Solution(program.by_effect(program.signs * sizes), point.prices, gap)
         if gap < _FINAL_GAP:
             return
+    raise ArithmeticError(f"The solver of AND-OR interactions did not converge in {_MAX_STEPS} steps.")
 
 
 class _Newton:
@@ -95,12 +97,16 @@ class _Newton:
         self.row_errors = self.radii * point.prices[rows] - (above_duals - below_duals)
 
         # How far a size, or a row's t, gives way to a unit of force.
-        self.size_give = 1 / (size_duals / sizes + program.quadratic)
+        curvature = 1 if program.quadratic else _DAMPING
+        self.size_give = 1 / (size_duals / sizes + curvature)
         self.row_give = 1 / (above_duals / above + below_duals / below)
 
         _fill_lower_triangle(matrix, rows, program.by_effect(self.size_give))
-        np.fill_diagonal(matrix, (1 + _RIDGE) * matrix.diagonal() + self.radii**2 * self.row_give)
-        self.factor = cho_factor(matrix.T, overwrite_a=True, check_finite=False)  # LAPACK's order: no copy
+        ridge = _RIDGE * matrix.diagonal().max()
+        np.fill_diagonal(matrix, matrix.diagonal() + ridge + self.radii**2 * self.row_give)
+        self.factor, failure = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)  # LAPACK's order: no copy
+        if failure:
+            raise ArithmeticError("The solver of AND-OR interactions met equations that rounding has made singular.")
 
     def direction(self, changes: np.ndarray) -> _Point:
         """The step that meets the constraints and changes each product primal·dual by this much, to first order."""
@@ -112,7 +118,7 @@ class _Newton:
         unmet = self.score_errors - program.scores(self.size_give * size_forces)[rows]
         unmet += self.radii * self.row_give * row_forces
         prices = np.zeros_like(point.prices)
-        prices[rows] = cho_solve(self.factor, unmet, check_finite=False)
+        prices[rows] = blas.dtrsv(self.factor, blas.dtrsv(self.factor, unmet, trans=True))
 
         sizes = self.size_give * (size_forces + program.worth(prices))
         t = self.row_give * (row_forces - self.radii * prices[rows])
@@ -142,29 +148,34 @@ def _next_point(point: _Point, newton: _Newton) -> _Point:
     # See how far a step straight at the optimum gets, and aim the products at a common value to match.
     products = point.primal * point.dual
     straight = newton.direction(-products)
-    reached = _moved(point, straight, _reach(point, straight))
+    reach = _reach(point, straight)
+    reached = _moved(point, straight, reach)
     target = products.mean() * (reached.primal @ reached.dual / products.sum()) ** 3
-    changes = target - products - straight.primal * straight.dual
+    # In full, the second-order term of a step that is soon blocked throws the next point far off.
+    changes = target - products - reach.min() * straight.primal * straight.dual
     step = newton.direction(changes)
+    reach = _reach(point, step)
 
     # A direction costs far less than a factorisation, so correct the products that keep the step short.
     for _ in range(_CORRECTIONS):
-        reach = _reach(point, step)
-        further = _moved(point, step, min(1, reach + 0.2))
+        further = _moved(point, step, np.minimum(1, reach + 0.2))
         products = further.primal * further.dual
-        changes = changes + np.maximum(np.clip(products, target / 10, target * 10) - products, -10 * target)
+        corrections = np.clip(products, target / 10, target * 10) - products
+        changes = changes + np.maximum(corrections, -10 * target)
         corrected = newton.direction(changes)
-        if _reach(point, corrected) <= reach:
+        corrected_reach = _reach(point, corrected)
+        if corrected_reach.sum() <= reach.sum():
             break
-        step = corrected
-    return _moved(point, step, _TO_BOUNDARY * _reach(point, step))
+        step, reach = corrected, corrected_reach
+    return _moved(point, step, _TO_BOUNDARY * reach)
 
 
-def _reach(point: _Point, step: _Point) -> float:
-    """The share of a step, at most all of it, that makes nothing negative."""
-    fastest_fall = max((-step.primal / point.primal).max(), (-step.dual / point.dual).max())
-    return 1 / max(1, fastest_fall)
+def _reach(point: _Point, step: _Point) -> np.ndarray:
+    """The shares of the primal and of the dual step, at most 1, that make nothing negative."""
+    fastest_falls = [(-step.primal / point.primal).max(), (-step.dual / point.dual).max()]
+    return 1 / np.maximum(1, fastest_falls)
 
 
-def _moved(point: _Point, step: _Point, share: float) -> _Point:
-    return _Point(*(value + share * change for value, change in zip(point, step, strict=True)))
+def _moved(point: _Point, step: _Point, shares: np.ndarray) -> _Point:
+    primal, dual = shares
+    return _Point(point.primal + primal * step.primal, point.dual + dual * step.dual, point.prices + dual * step.prices)

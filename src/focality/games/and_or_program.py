@@ -11,11 +11,11 @@ from focality.games.and_or_newton import Program, Solution, iterates
 MAX_GAP = 0.01
 
 # These are in units of the largest gain.
-_MARGIN = 1e-7  # the solver aims this far inside the allowance, so that its last digits seldom need repair
-_SLACK = 1e-8  # a score that is this little outside its range is rounding noise
+_MARGIN = 1e-8  # the solver aims this far inside the allowance, so that its last digits seldom need repair
+_SLACK = 1e-9  # a score that is this little outside its range is rounding noise
 
-_FIRST_ROWS = 128
-_GROWTH = 0.6  # rows grow by this share a round; time is cubic in them, so the last round costs the most by far
+_FEW_ROWS = 128  # up to here, more rows cost next to nothing
+_MOST_ROWS = 0.7  # a game that needs this share of its rows will need them all
 _ROUGH = 1e-2  # from this relative gap on, an iterate shows which rows are missing
 
 
@@ -28,8 +28,8 @@ def certified_optimum(gains: np.ndarray, allowance: float) -> tuple[np.ndarray, 
     radius = allowance / scale
     radius = max(0.0, radius - _MARGIN * (1 - radius))
     program = _least_l1(gains / scale, radius)
-    optimum = _solve(program, start=np.zeros((2, len(gains))))
-    canonical = _solve(_least_l2_among_optima(program, optimum), start=optimum.effects)
+    optimum = _solve(program)
+    canonical = _solve(_least_l2_among_optima(program, optimum))
     effects = _repaired(scale * canonical.effects, gains, allowance, aim=scale * radius)
 
     norm = np.abs(effects).sum()
@@ -78,28 +78,43 @@ def _least_l2_among_optima(program: Program, optimum: Solution) -> Program:
     return Program(program.columns[used], program.signs[used], centres, radii, quadratic=True)
 
 
-def _solve(program: Program, start: np.ndarray) -> Solution:
-    """Constrain only some scores, and more of them until the others are in range by themselves."""
-    rows = np.zeros(0, dtype=np.intp)
-    excess = program.excess(start)
+def _solve(program: Program) -> Solution:
+    """Constrain only some scores, the rows, and add more until the others are in range by themselves.
+
+    The time of a step is cubic in the rows, and a game with few strong effects needs less than half of them.
+    """
+    rows = _first_rows(program)
     while True:
-        rows = _grown(rows, excess)
         for solution in iterates(program, rows):
             excess = program.excess(solution.effects)
             excess[rows] = -np.inf
-            missing = excess.max() > _SLACK
+            missing = np.count_nonzero(excess > _SLACK)
             if missing and solution.gap < _ROUGH:
                 break
         if not missing:
             return solution
+        rows = _more_rows(rows, excess, missing)
 
 
-def _grown(rows: np.ndarray, excess: np.ndarray) -> np.ndarray:
-    """These rows and the others whose scores are furthest out of range, or nearest to it."""
+def _first_rows(program: Program) -> np.ndarray:
+    """The scores that must be met exactly, and those of the smallest and largest sets, which are bound most often."""
+    n = transforms.player_count(program.centres)
+    sizes = transforms.orders(n)
+    wanted = (program.radii == 0) | (sizes <= 2) | (sizes >= n - 2)
+    if len(sizes) <= _FEW_ROWS or wanted.mean() > _MOST_ROWS:
+        wanted[:] = True
+    return np.flatnonzero(wanted & (sizes > 0))
+
+
+def _more_rows(rows: np.ndarray, excess: np.ndarray, missing: int) -> np.ndarray:
+    """These rows, and those whose scores are furthest out of range or nearest to it."""
     others = np.setdiff1d(np.arange(1, len(excess)), rows)
     worst_first = others[np.argsort(-excess[others], kind="stable")]
-    count = max(_FIRST_ROWS, int(_GROWTH * len(rows)))
-    return np.union1d(rows, worst_first[:count])
+    # Meeting the missing rows pushes others out, so take a few times as many. The floor keeps the rounds few.
+    count = int(np.clip(4 * missing, 0.25 * len(rows), 0.6 * len(rows)))
+    if len(rows) + missing > _MOST_ROWS * len(excess):
+        count = len(others)
+    return np.union1d(rows, worst_first[: max(count, _FEW_ROWS)])
 
 
 def _repaired(effects: np.ndarray, gains: np.ndarray, allowance: float, aim: float) -> np.ndarray:
