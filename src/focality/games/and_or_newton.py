@@ -12,12 +12,12 @@ from scipy.linalg import blas, lapack
 
 from focality.games import transforms
 
-_MAX_STEPS = 80  # 15 to 25 are usual
+_MAX_STEPS = 80  # 10 to 35 are usual
 _FINAL_GAP = 1e-11
-_START = 0.1  # the size of every effect, for scores of at most 1
+_START = 0.1  # the first size of every column, for scores of at most 1
 _CORRECTIONS = 3
 _TO_BOUNDARY = 0.995
-_RIDGE = 1e-14  # of the matrix's largest entry: keeps rounding, and rows that repeat others, from making it singular
+_RIDGES = (1e-14, 1e-12, 1e-10)  # of the matrix's largest entry; rows that repeat others make it singular
 _DAMPING = 1e-4  # caps the matrix's entries, and so the ridge, whose errors would otherwise grow near the optimum
 _BLOCK = 32  # rows of the matrix that are built at once, to stay in the cache
 
@@ -89,7 +89,7 @@ class _Newton:
         sizes, above, below = self._parts(point.primal)
         size_duals, above_duals, below_duals = self._parts(point.dual)
 
-        # What the point leaves unmet. The rows' multipliers start out right, and every step keeps them so.
+        # What the point leaves unmet.
         wanted = program.centres[rows] + self.radii * (above - below) / 2
         self.score_errors = wanted - program.scores(sizes)[rows]
         costs = sizes if program.quadratic else 1
@@ -101,12 +101,7 @@ class _Newton:
         self.size_give = 1 / (size_duals / sizes + curvature)
         self.row_give = 1 / (above_duals / above + below_duals / below)
 
-        _fill_lower_triangle(matrix, rows, program.by_effect(self.size_give))
-        ridge = _RIDGE * matrix.diagonal().max()
-        np.fill_diagonal(matrix, matrix.diagonal() + ridge + self.radii**2 * self.row_give)
-        self.factor, failure = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)  # LAPACK's order: no copy
-        if failure:
-            raise ArithmeticError("The solver of AND-OR interactions met equations that rounding has made singular.")
+        self.factor = _cholesky(matrix, rows, program.by_effect(self.size_give), self.radii**2 * self.row_give)
 
     def direction(self, changes: np.ndarray) -> _Point:
         """The step that meets the constraints and changes each product primal·dual by this much, to first order."""
@@ -118,7 +113,8 @@ class _Newton:
         unmet = self.score_errors - program.scores(self.size_give * size_forces)[rows]
         unmet += self.radii * self.row_give * row_forces
         prices = np.zeros_like(point.prices)
-        prices[rows] = blas.dtrsv(self.factor, blas.dtrsv(self.factor, unmet, trans=True))
+        halfway = blas.dtrsv(self.factor, unmet, trans=True)
+        prices[rows] = blas.dtrsv(self.factor, halfway)
 
         sizes = self.size_give * (size_forces + program.worth(prices))
         t = self.row_give * (row_forces - self.radii * prices[rows])
@@ -128,6 +124,17 @@ class _Newton:
     def _parts(self, values: np.ndarray) -> list[np.ndarray]:
         columns = len(self.program.columns)
         return np.split(values, [columns, columns + len(self.rows)])
+
+
+def _cholesky(matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray, diagonal: np.ndarray) -> np.ndarray:
+    """The upper factor of Newton's matrix, written over `matrix`, with the least ridge that lets it exist."""
+    for ridge in _RIDGES:
+        _fill_lower_triangle(matrix, rows, weights)
+        np.fill_diagonal(matrix, matrix.diagonal() + diagonal + ridge * matrix.diagonal().max())
+        factor, singular = lapack.dpotrf(matrix.T, clean=False, overwrite_a=True)  # LAPACK's order: no copy
+        if not singular:
+            return factor
+    raise ArithmeticError("The solver of AND-OR interactions met equations that rounding has made singular.")
 
 
 def _fill_lower_triangle(matrix: np.ndarray, rows: np.ndarray, weights: np.ndarray) -> None:

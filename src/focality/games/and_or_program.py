@@ -4,6 +4,7 @@ Effects are [2, 2**n], AND above OR. `gains` are v(T) - v(∅), and `allowance` 
 """
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from focality.games import transforms
 from focality.games.and_or_newton import Program, Solution, iterates
@@ -17,6 +18,10 @@ _SLACK = 1e-9  # a score that is this little outside its range is rounding noise
 _FEW_ROWS = 128  # up to here, more rows cost next to nothing
 _MOST_ROWS = 0.7  # a game that needs this share of its rows will need them all
 _ROUGH = 1e-2  # from this relative gap on, an iterate shows which rows are missing
+
+# On a busy machine, BLAS threads that wait for each other make a small matrix up to 100 times slower.
+_THREADED_ROWS = 2048
+_THREADS = ThreadpoolController()
 
 
 def certified_optimum(gains: np.ndarray, allowance: float) -> tuple[np.ndarray, float]:
@@ -64,7 +69,7 @@ def _least_l1(gains: np.ndarray, radius: float) -> Program:
 def _least_l2_among_optima(program: Program, optimum: Solution) -> Program:
     """Every optimum uses only the effects that are worth their cost, and meets the bound of every priced score.
 
-    This is complementary slackness. Of a quantity and its slack one is 0, so the larger is taken to be the other.
+    This is complementary slackness. Of a size and its loss, or a price and its slack, the smaller is taken to be 0.
     """
     sizes = program.signs * optimum.effects.take(program.columns)
     losses = 1 - program.worth(optimum.prices)
@@ -85,12 +90,13 @@ def _solve(program: Program) -> Solution:
     """
     rows = _first_rows(program)
     while True:
-        for solution in iterates(program, rows):
-            excess = program.excess(solution.effects)
-            excess[rows] = -np.inf
-            missing = np.count_nonzero(excess > _SLACK)
-            if missing and solution.gap < _ROUGH:
-                break
+        with _THREADS.limit(limits=1 if len(rows) < _THREADED_ROWS else None, user_api="blas"):
+            for solution in iterates(program, rows):
+                excess = program.excess(solution.effects)
+                excess[rows] = -np.inf
+                missing = int(np.count_nonzero(excess > _SLACK))
+                if missing and solution.gap < _ROUGH:
+                    break
         if not missing:
             return solution
         rows = _more_rows(rows, excess, missing)
