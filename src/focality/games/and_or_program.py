@@ -4,7 +4,7 @@ Effects are [2, 2**n], AND above OR. `gains` are v(T) - v(∅), and `allowance` 
 """
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
+from threadpoolctl import threadpool_limits
 
 from focality.games import transforms
 from focality.games.and_or_newton import Program, Solution, iterates
@@ -19,10 +19,6 @@ _FEW_ROWS = 128  # up to here, more rows cost next to nothing
 _MOST_ROWS = 0.7  # a game that needs this share of its rows will need them all
 _ROUGH = 1e-2  # from this relative gap on, an iterate shows which rows are missing
 
-# On a busy machine, BLAS threads that wait for each other make a small matrix up to 100 times slower.
-_THREADED_ROWS = 2048
-_THREADS = ThreadpoolController()
-
 
 def certified_optimum(gains: np.ndarray, allowance: float) -> tuple[np.ndarray, float]:
     """The effects of least L2 norm among those of least L1 norm, and their relative gap."""
@@ -30,11 +26,13 @@ def certified_optimum(gains: np.ndarray, allowance: float) -> tuple[np.ndarray, 
     if scale <= allowance:
         return np.zeros((2, len(gains))), 0.0
 
-    radius = allowance / scale
-    radius = max(0.0, radius - _MARGIN * (1 - radius))
+    share = allowance / scale
+    radius = max(0.0, share - _MARGIN * (1 - share))  # the optimum shrinks with 1 - share, so the margin must too
     program = _least_l1(gains / scale, radius)
-    optimum = _solve(program)
-    canonical = _solve(_least_l2_among_optima(program, optimum))
+    # A second thread saves a fifth on the largest games, but on a busy machine makes small ones 100 times slower.
+    with threadpool_limits(1, user_api="blas"):
+        optimum = _solve(program)
+        canonical = _solve(_least_l2_among_optima(program, optimum))
     effects = _repaired(scale * canonical.effects, gains, allowance, aim=scale * radius)
 
     norm = np.abs(effects).sum()
@@ -90,13 +88,12 @@ def _solve(program: Program) -> Solution:
     """
     rows = _first_rows(program)
     while True:
-        with _THREADS.limit(limits=1 if len(rows) < _THREADED_ROWS else None, user_api="blas"):
-            for solution in iterates(program, rows):
-                excess = program.excess(solution.effects)
-                excess[rows] = -np.inf
-                missing = int(np.count_nonzero(excess > _SLACK))
-                if missing and solution.gap < _ROUGH:
-                    break
+        for solution in iterates(program, rows):
+            excess = program.excess(solution.effects)
+            excess[rows] = -np.inf
+            missing = int(np.count_nonzero(excess > _SLACK))
+            if missing and solution.gap < _ROUGH:
+                break
         if not missing:
             return solution
         rows = _more_rows(rows, excess, missing)
