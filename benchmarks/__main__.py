@@ -10,7 +10,7 @@ from functools import partial
 
 import transformers
 
-from benchmarks import resources, size, work
+from benchmarks import resources, size, words, work
 from benchmarks.generation import accuracy
 from benchmarks.instruments import effects, patching
 from benchmarks.lens import lens
@@ -31,6 +31,8 @@ BENCHMARKS = {
     "cpu/probe/chat": partial(probe, work.SMOL_CHAT, work.in_chat),
     "cpu/probe/shots": partial(probe, work.SMOL, work.digits_after_shots),
     "cpu/probe/plain": partial(probe, work.HOOKED, work.benchmark_slice),
+    "cpu/words/exact": partial(words.against_exact, work.DISTILGPT2),
+    "cpu/words/peers": partial(words.against_peers, work.DISTILGPT2),
     "cpu/lens": lens,
     "cpu/effects": partial(effects, work.DISTILGPT2),
     "cpu/patching": partial(patching, work.SMOL, "*_2"),

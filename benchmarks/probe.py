@@ -28,7 +28,9 @@ def tokens_of(prompt: Encoded) -> int:
     return len(prompt.ids) << max(prompt.owners) + 1
 
 
-def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "auto") -> dict[str, str]:
+def probe(
+    name: str, problems: Callable[[], list[Problem]], arithmetic: str = "auto", *, with_cache_peer: bool = True
+) -> dict[str, str]:
     """Ours is timed whole, planning and focality included. The peers run on a sample, scaled by tokens."""
     model, tokenizer = work.model_of(name, float32=name != work.OPT_SHAPE), work.tokenizer_of(name)
     prompts, device = problems(), model.device.type
@@ -63,7 +65,9 @@ def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "a
             for _ in range(repeats)
         )
         with_shapiq = scale * seconds(lambda: [exact_computer(model, p, mask, batch_size) for p in chosen])
-        with_cache, cache_batch = kv_cache_peer(model, encoded, games, mask, plan.nodes, repeats)
+        if with_cache_peer:
+            with_cache, cache_batch = kv_cache_peer(model, encoded, games, mask, plan.nodes, repeats)
+            cache_peer = f"{with_cache / our_time:.2f}× (batches of {cache_batch})"
     rate = best_rate(device)
     error = max(
         np.abs(
@@ -78,7 +82,7 @@ def probe(name: str, problems: Callable[[], list[Problem]], arithmetic: str = "a
         "tokens to nodes": f"{plan.tokens / plan.nodes:.1f}",
         "against plain batches": f"{plain / our_time:.1f}× (batches of {batch_size}, {1 / scale:.1%} of the tokens)",
         "without repeated rows": f"{plain * sum(map(len, distinct)) / 2 / plan.tokens / our_time:.1f}×",
-        "against the KV-cache tree": f"{with_cache / our_time:.2f}× (batches of {cache_batch})",
+        "against the KV-cache tree": cache_peer if with_cache_peer else "not timed",
         "against shapiq": f"{with_shapiq / our_time:.1f}×",
         "of the matrix rate": f"{operations(model) * plan.nodes / our_time / rate:.0%} of {rate / 1e9:.0f} GFLOP/s",
         "largest difference in κ": f"{error:.0e}",

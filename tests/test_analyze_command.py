@@ -165,7 +165,7 @@ def test_one_prompt_shows_its_strongest_interactions(opt, tmp_path):
     prompt = "[bold]What is 4 times 2? It is"
     output, tables = analyze(tmp_path, opt, "--prompt", prompt, "--layer", 2, "--tap", "residual", "--mask", "mean")
     [game] = Probe(tiny.model(), tiny.tokenizer(), "residual", mask="mean")([prompt])
-    assert prompt in output and "operand: 4 · 2\n" in output and list(tables) == ["routes"]
+    assert prompt in output and "operand: 4 · 2\n" in output and set(tables) == {"routes", "rules", "rules_by_order"}
     for found in game.top(10, layer=2):
         assert f"{found.effect:+.4f}  {found.type:<16}  {' · '.join(found.words)}" in output
 
@@ -235,7 +235,9 @@ def test_a_bad_target_gets_one_line_that_names_it(finished, opt, tmp_path):
     ("options", "cause"),
     [
         (["--prompt", ""], "no words"),
-        (["--prompt", "a " * 21], "21 players"),
+        (["--prompt", "1 " * 21], "21 players"),
+        (["--prompt", "a b c", "--budget", 7], "a budget from 8"),
+        (["--sample", 3], "goes with --prompts"),
         (["--prompt", "a", "--layer", 4], "no layer 4"),
         (["--tasks", "four"], "Unknown task"),
         (["--templates", "add_9"], "No template matches"),

@@ -37,6 +37,11 @@ def test_the_examples_for_other_trainers_run(opt, tmp_path, monkeypatch):
     assert len(names["after"]) == 8
 
 
+def test_the_examples_for_long_prompts_run(opt):
+    exec("\n".join(blocks("long_prompts.md", "python")).replace("distilbert/distilgpt2", str(opt)), names := {})
+    assert (len(names["x"].words), len(names["words"]), names["scores"].shape) == (6, 15, (3, 100))
+
+
 def test_the_yaml_examples_run(opt, tmp_path):
     (tmp_path / "curriculum").mkdir()
     (tmp_path / "curriculum" / "sandwich.yaml").write_text(blocks("settings.md", "yaml")[0])

@@ -158,7 +158,7 @@ def test_training_teaches_the_answer_where_it_is_graded(opt, tmp_path):
 
 
 def test_a_file_with_several_sets_of_roles_and_prompts_that_cannot_be_probed(opt, tmp_path):
-    prompts = ["[[a|x]] [[b|y]] is", "[[a|x]] of 7 is", "3 plus 4 is", "is " * 21, "[[Wh]]at is", "of " * 22]
+    prompts = ["[[a|x]] [[b|y]] is", "[[a|x]] of 7 is", "3 plus 4 is", "1 " * 21, "[[Wh]]at is", "2 " * 22]
     pd.DataFrame({"prompt": prompts, "answer": ["a", 7, 7, 1, 2, 3]}).to_csv(tmp_path / "a.csv", index=False)
     output, table = analysis(tmp_path / "out", opt, "--prompts", tmp_path / "a.csv")
     assert "get only their accuracy: lines 5, 7" in output.partition("nodes to run")[0]

@@ -183,7 +183,7 @@ def test_prompts_share_their_nodes():
 @pytest.mark.parametrize(
     ("options", "prompts", "cause"),
     [
-        ({}, ["a " * 21], r"21 players, and the limit is 20.*\[\[a phrase\]\]"),
+        ({}, ["a 1 " * 12], r"needs 13 players.*may have 12. Raise `players` to 13"),
         ({}, ["a" + "?!" * 60], "too long"),
         ({}, "1 plus 1", "a list of prompts"),
         ({}, ["[[Wh]]at is"], "spans both 'Wh' and 'at'"),

@@ -125,7 +125,7 @@ def test_columns_can_be_picked_by_name_or_number(tmp_path):
 
 
 def test_whatever_is_not_read_or_not_probed_is_listed(tmp_path):
-    rows = [f"{'a ' * 21},1,x", "1+1,2,", "1+1,3,", "2+2,4,", f"{'b ' * 30},5,", f"{'c ' * 22},six,", "12 345,7,"]
+    rows = [f"{'1 ' * 21},1,x", "1+1,2,", "1+1,3,", "2+2,4,", f"{'2 ' * 30},5,", f"{'3 ' * 22},six,", "12 345,7,"]
     file = read_prompts(write(tmp_path, "a.csv", "\n".join(["prompt,answer,hint", *rows])))
     assert [problem.answer for problem in file.problems] == ["1", "4", "5", "six", "7"]
     notices = "\n".join(file.notices + file.obstacle_notices(file.problems))

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from focality.analysis.chosen_prompts import ChosenPrompts
+from focality.analysis.close_up import CloseUp
 from focality.analysis.jobs import Jobs
 from focality.analysis.names import is_run, name_targets
 from focality.analysis.request import Request
@@ -53,6 +54,18 @@ def analyze(targets: Sequence[str | Path], request: Request | None = None) -> Re
 def _require_sense(request: Request, names: Mapping[str, str]) -> None:
     if (request.answer or request.contrast) and not request.prompt:
         raise InputError("--answer and --contrast go with --prompt. A file has them as columns.")
+    if (request.budget is not None or request.tolerance is not None) and not request.prompt:
+        raise InputError("--budget and --tolerance go with --prompt.")
+    if request.tolerance is not None and not (request.rules and request.wants_exact_games):
+        raise InputError(
+            "--tolerance is for the rules, which --no-rules leaves out, as does --budget without --players."
+        )
+    if request.tolerance is not None and not 0 <= request.tolerance < 1:
+        raise InputError("--tolerance is a share of the whole prompt's score, from 0 to below 1, such as 0.04.")
+    if request.sample is not None and not (request.prompts and request.sample > 0):
+        raise InputError("--sample takes a number of prompts, and goes with --prompts.")
+    if request.seed is not None and request.sample is None and request.budget is None:
+        raise InputError("--seed goes with --sample or --budget.")
     if request.sites and not request.patch:
         raise InputError("--sites goes with --patch.")
     require_sites(request.sites)
@@ -115,7 +128,13 @@ def _measure(
     # Each call queues its jobs, and gives a function that reads their results once the work is done.
     jobs = Jobs(request, facts, chosen.format, request.effect_settings(about))
     studied = [(target, weights) for target in loaded.values() for weights in target.milestones]
-    studies = [jobs.study(target, weights, prompt, method) for prompt in prompts for target, weights in studied]
+    close_ups = [
+        CloseUp(request, jobs.about(target, method), weights, prompt)
+        for prompt in prompts
+        for target, weights in studied
+    ]
+    studies = [each.study(jobs.queue, facts.cache) for each in close_ups if request.wants_exact_games]
+    word_studies = [each.word_study(jobs.queue) for each in close_ups if request.budget is not None]
     methods = jobs.sensitivity_methods(list(loaded.values()), method, taps) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
     histories = {
@@ -137,7 +156,8 @@ def _measure(
         checks["sensitivity"] = sensitivity([Curves(read(each)) for read in histories.values()] for each in methods)
     shown = [stored.get(key) or histories[key](method) for key in order if key in stored or key in histories]
     curves = [Curves(history) for history in shown]
-    return Report(curves, [read() for read in studies], checks, patchings(), _spans(request))
+    exact, estimated = [read() for read in studies], [read() for read in word_studies]
+    return Report(curves, exact, checks, patchings(), _spans(request), estimated)
 
 
 def _spans(request: Request) -> list[tuple[float, float]]:

@@ -12,9 +12,18 @@ from focality.analysis.request import Request
 from focality.errors import InputError
 from focality.games.roles import types_among
 from focality.runs.about import About
+from focality.tasks.grouping import GROUPED_PLAYERS
 from focality.tasks.problem import Format, Problem, as_problems
 from focality.tasks.prompt_files import PromptFile, read_prompts
-from focality.tasks.sampling import DataSettings, Selection, first_of_each_template, matches, require_matches, select
+from focality.tasks.sampling import (
+    DataSettings,
+    Selection,
+    first_of_each_template,
+    matches,
+    require_matches,
+    seeded_sample,
+    select,
+)
 from focality.tasks.shots import FormatSettings
 from focality.tasks.task_files import SHIPPED, load_task
 from focality.tasks.words import OPERATOR_WORDS
@@ -53,8 +62,8 @@ class ChosenPrompts:
                 [max(self._selections, key=lambda each: each.probe_prompts > 0)], problems
             ).values()
         problems = as_problems(problems, format)
-        for problem in problems:
-            problem.prompt.require_probeable()
+        for problem in problems if request.wants_exact_games else ():
+            problem.require_probeable()
         return problems
 
     @cached_property
@@ -67,6 +76,8 @@ class ChosenPrompts:
         require_matches(request.templates, list(dict.fromkeys(problem.template for problem in file.problems)))
         format, rest = self.format.from_file(file.problems)
         chosen = as_problems([p for p in rest if matches(p.template, request.templates or None)], format)
+        if request.sample:
+            chosen = seeded_sample(chosen, request.sample, request.seed or 0)
         possible = [problem for problem in chosen if request.count != 0 and not problem.obstacle]
         probed = first_of_each_template(possible, request.accuracy_count if request.count is None else request.count)
         first = first_of_each_template(chosen, request.accuracy_count or request.count or None)
@@ -75,7 +86,9 @@ class ChosenPrompts:
         notices = file.notices + (file.obstacle_notices(chosen) if request.count != 0 else [])
         if format.shots:
             notices.append(f"{len(file.problems) - len(rest)} prompts are left out, as shots or as the same facts.")
-        for notice in notices if is_first_process() else ():
+        if request.sample:
+            notices.append(f"The sample has {len(chosen):,} of {len(rest):,} prompts, with seed {request.seed or 0}.")
+        for notice in [*notices, *_costly_notices(probed)] if is_first_process() else ():
             console.print(notice)
         if not probed and all(problem.answer is None for problem in answered):
             raise InputError(f"{request.prompts} has no prompt to probe, and no answers to check.")
@@ -141,3 +154,15 @@ class ChosenPrompts:
             probe_templates=patterns,
             templates=templates,
         )
+
+
+def _costly_notices(probed: Sequence[Problem]) -> list[str]:
+    """One prompt that is just within the limit costs as much as hundreds that are over it, and so are grouped."""
+    whole = [p for p in probed if not (p.is_grouped or p.format.players) and p.players > GROUPED_PLAYERS]
+    if not whole or not any(problem.is_grouped for problem in probed):
+        return []
+    share = sum(2**problem.players for problem in whole) / sum(2**problem.players for problem in probed)
+    return [
+        f"{len(whole):,} prompt(s) are short enough to keep their words, and have {share:.0%} of all masked rows. "
+        f"To group them too, add --players {GROUPED_PLAYERS}."
+    ]

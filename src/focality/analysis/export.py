@@ -1,6 +1,7 @@
 """An analysis as files, and in W&B."""
 
 import codecs
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from operator import attrgetter
@@ -18,11 +19,13 @@ from focality.report.patch_figures import PatchStudy
 from focality.report.run_figures import tracked_figures
 from focality.runs.frames import concat, labelled, to_parquet
 from focality.stats.curves import Curves, stacked
+from focality.stats.rules import overlaps
 from focality.training.scalars import scalars_of, without_gaps
 
 _CURVES: tuple[str, ...] = ("accuracy_by_template", "by_band", "by_layer", "by_order", "matched", "by_correctness")
 _CURVES += ("accuracy_by_operation", "mistakes", "effects_by_band", "effects_by_layer", "onset")
 _SEQUENCE_COLUMNS = ["epoch", "step", "task", "template", "prompt", "roles", "sequence", "explained", "contrast"]
+_SEQUENCE_COLUMNS += ["grouping"]
 
 
 def file_names(request: Request, targets: int) -> list[str]:
@@ -32,6 +35,8 @@ def file_names(request: Request, targets: int) -> list[str]:
         ["compared", "differences"] * (targets > 1) + ["noise"] * request.noise + ["sensitivity"] * request.sensitivity
     )
     tables += ["patch_pairs", "patch_by_place", "patch_by_word"] * request.patch
+    tables += ["rules", "rules_by_order", "rule_overlap"] * bool(request.prompt)
+    tables += ["words", "pairs"] * (request.budget is not None)
     large = ["focality", "effects", *["patches"] * request.patch]
     return ["report.html", *(f"{name}.parquet" for name in large), *(f"{name}.csv" for name in tables)]
 
@@ -43,6 +48,7 @@ def write_files(report: Report, out: OutFolder) -> None:
         if report.targets:
             tables |= dict(_tables(report))
             tables |= _write_measurements(report, scratch)
+        tables |= _prompt_tables(report)
         if report.patchings:
             tables |= _write_patches(report.patchings, scratch)
         for name, table in tables.items():
@@ -90,6 +96,21 @@ def _tables(report: Report) -> Iterator[tuple[str, pd.DataFrame]]:
         yield "compared", stacked(report.compared, "by_layer")
     if len(report.differences):
         yield "differences", report.differences
+
+
+def _prompt_tables(report: Report) -> dict[str, pd.DataFrame]:
+    parts = defaultdict(list)
+    for studies in report.studies_by_prompt:
+        text, rule_sets = studies[0].text, [study.rules for study in studies if study.rules]
+        for rules in rule_sets:
+            parts["rules"].append(labelled(rules.table().assign(gap=rules.and_or.gap), prompt=text))
+            parts["rules_by_order"].append(labelled(rules.by_order(), prompt=text))
+        if len(rule_sets) > 1:
+            parts["rule_overlap"].append(labelled(overlaps(rule_sets), prompt=text))
+    for study in report.word_studies:
+        parts["words"].append(labelled(study.words().assign(fit=study.estimates.fit), prompt=study.text))
+        parts["pairs"].append(labelled(study.pairs(), prompt=study.text))
+    return {name: pd.concat(tables) for name, tables in parts.items()}
 
 
 def _write_patches(studies: Sequence[PatchStudy], folder: Path) -> dict[str, pd.DataFrame]:

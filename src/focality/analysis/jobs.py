@@ -9,17 +9,14 @@ import pandas as pd
 from focality.analysis.request import Request, other_methods
 from focality.analysis.targets import Target
 from focality.errors import InputError
-from focality.games.interactions import Interactions
 from focality.games.roles import Typology
-from focality.journal import from_array
-from focality.measure.job import Job, Study
-from focality.measure.job_queue import JobQueue, Weights
+from focality.measure.job import Job
+from focality.measure.job_queue import JobQueue
 from focality.measure.model_facts import ModelFacts
 from focality.models.location import ModelLocation
 from focality.probe.effect_settings import EffectSettings
 from focality.probe.method import EMBEDDING_MASKS, Method
 from focality.report.patch_figures import PatchStudy
-from focality.report.prompt_figures import PromptStudy
 from focality.runs.about import About
 from focality.runs.history import History
 from focality.tasks.problem import Problem
@@ -39,7 +36,7 @@ class Jobs:
         self, target: Target, answered: Sequence[Problem], probed: Sequence[Problem], methods: Sequence[Method]
     ) -> Callable[[Method], History]:
         """Accuracy, answer effects and focality of each of the target's weights."""
-        abouts = {method: self._about(target, method) for method in methods}
+        abouts = {method: self.about(target, method) for method in methods}
         job = Job(answered, probed, methods, self._request.arithmetic).and_effects(self._effects)
         results = {each.moment: self.queue.add(each, job, may_vanish=bool(target.axis)) for each in target.weights}
         for moment, fingerprint in target.deleted.items():
@@ -54,31 +51,6 @@ class Jobs:
             facts = set(target.samples["fact"].unique()) if about.is_from_train else None
             tables = lru_cache(_KEPT_TABLES)(lambda moment: results[moment].tables(method, facts).at(moment))
             return History(target.name, about, target.samples, moments, tables)
-
-        return read
-
-    def study(self, target: Target, weights: Weights, problem: Problem, method: Method) -> Callable[[], PromptStudy]:
-        """One prompt close up, with one of the target's weights."""
-        about, study = self._about(target, method), Study(problem, method)
-        if (layer := self._request.layer or about.layers) > about.layers:
-            raise InputError(f"There is no layer {layer}: under {method.score}, {target.name} has {about.layers}.")
-        results = self.queue.add(weights, Job(arithmetic=self._request.arithmetic, studies=[study]))
-
-        def read() -> PromptStudy:
-            found = results.found[study]
-            texts = from_array(found["texts"])
-            prompt, sequence = problem.prompt, texts["read"] | {"token_ids": tuple(texts["read"]["token_ids"])}
-            return PromptStudy(
-                target=weights.name,
-                text=prompt.text,
-                continuation=texts["continuation"],
-                game=Interactions(prompt.words, prompt.roles, found["scores"], **sequence),
-                layer=layer,
-                first_layer_is_blind=results.first_layer_is_blind(study),
-                tokens=tuple(texts["tokens"]),
-                by_position=dict(zip(study.masks, found["positions"], strict=True)),
-                method=f"{method}; format {self._format}",
-            )
 
         return read
 
@@ -121,7 +93,7 @@ class Jobs:
         underscore = all(self._facts.is_one_token(target.weights[0].base, " _") for target in targets)
         return other_methods(base, [None, *EMBEDDING_MASKS, *[" _"] * underscore], taps)
 
-    def _about(self, target: Target, method: Method) -> About:
+    def about(self, target: Target, method: Method) -> About:
         fields = {name: getattr(target.about, name) for name in _FROM_ITS_RUN if target.about and not target.axis}
         fields |= {"axis": target.axis or "epoch", "notes": tuple(target.notes)}
         fields |= {"prompt_format": self._format, "effects": self._effects}

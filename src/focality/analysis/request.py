@@ -56,10 +56,21 @@ class Request:
     between: tuple[float, float] | None = None
     timeline: bool | None = None
     points: int | None = None
+    players: int | None = None
+    sample: int | None = None  # of `prompts`
+    budget: int | None = None  # of coalitions, for each of `prompt`
+    seed: int | None = None
+    rules: bool = True
+    tolerance: float | None = None
 
     @property
     def chooses_prompts(self) -> bool:
         return bool(self.tasks or self.templates or self.count is not None or self.accuracy_count or self.prompts)
+
+    @property
+    def wants_exact_games(self) -> bool:
+        """For `prompt`. A budget bounds the work, so beside it a game is run only if its size is named."""
+        return self.budget is None or self.players is not None
 
     @property
     def needs_weights(self) -> bool:

@@ -14,13 +14,16 @@ from focality.report.colours import type_colours
 from focality.report.html_file import cell
 from focality.report.page import Report
 from focality.report.patch_figures import ARRIVAL, PatchStudy
-from focality.report.prompt_figures import PromptStudy, layer_name
+from focality.report.prompt_figures import PromptStudy
+from focality.report.rule_figures import LISTED, rule_summary
+from focality.report.word_figures import PAIRS, word_notes
 from focality.runs.schedule import count_text
 from focality.stats.changes import largest_changes
 from focality.stats.curves import ALL, Curves
 from focality.stats.differences import OF_EFFECTS
 from focality.stats.findings import LEAST_SEEDS
 from focality.stats.seeds import seed_groups, together_and_alone
+from focality.stats.word_values import WordStudy
 from focality.tasks.mistakes import FEW_OPERATIONS
 from focality.terminal import console
 
@@ -76,6 +79,8 @@ def show(report: Report) -> None:
         _patching(patching)
     for study in report.studies:
         _study(study)
+    for word_study in report.word_studies:
+        _word_study(word_study)
 
 
 def _place(target: Curves, epoch: float) -> str:
@@ -150,18 +155,36 @@ def _interval(value: float, low: float, high: float) -> str:
 
 
 def _study(study: PromptStudy) -> None:
-    where = layer_name(study.game, study.layer)
-    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}.")
-    console.print(f"It {study.reading} ({study.method}).")
+    _reading(study)
+    for note in study.notes:
+        console.print(note)
     for role in (CONTEXT, *Typology.of(study.game.roles).roles):
         players = [label for label, its in zip(study.game.labels, study.game.roles, strict=True) if its == role]
         console.print(f"  {role}: {' · '.join(players) or 'none'}")
-    console.print(f"At {where}:")
+    console.print(f"At {study.where}:")
     by_type, width = type_colours(study.game.types), max(map(len, study.game.types))
     colours = {label: by_type[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
     for found in study.game.top(layer=study.layer):
         words = Text(" · ").join(Text(word, colours[word]) for word in found.words)
         console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<{width}}  ", words or "∅"))
+    if rules := study.rules:
+        console.print(f"As AND and OR rules: {rule_summary(rules)}")
+        for rule in rules.table().head(LISTED).itertuples():
+            console.print(f"  {rule.effect:+.4f}  {rule.rule}")
+
+
+def _word_study(study: WordStudy) -> None:
+    _reading(study)
+    console.print(*word_notes(study))
+    words, numbers = study.words(), ["value", "standard_error", "clear"]
+    strongest = words.loc[words["value"].abs().nlargest(PAIRS).index]
+    _table("The largest Shapley values", strongest[["position", "word", *numbers]])
+    _table("The strongest pairs", study.pairs().head(PAIRS)[["first", "second", *numbers]])
+
+
+def _reading(study: PromptStudy | WordStudy) -> None:
+    console.print(f"\n{study.target} continues {study.text!r} with {study.continuation!r}.")
+    console.print(f"It {study.reading} ({study.method}).")
 
 
 def _table(title: str, table: pd.DataFrame) -> None:

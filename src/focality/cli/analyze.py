@@ -31,10 +31,17 @@ def command(
     layer: Annotated[int | None, _option("The layer for --prompt; by default the last.", min=1)] = None,
     answer: Annotated[list[str] | None, _option("The right answer to each --prompt.")] = None,
     contrast: Annotated[list[str] | None, _option("A wrong answer to each, for answer_log_odds.")] = None,
+    rules: Annotated[bool, _option("The AND and OR rules of each --prompt. They are on.")] = True,
+    tolerance: Annotated[float | None, _option("How far the rules may miss a score; by default 0.04.", min=0)] = None,
+    budget: Annotated[
+        int | None, _option("Estimate the Shapley value of every word of each --prompt, from so many coalitions.")
+    ] = None,
     prompts: Annotated[
         Path | None, _option("Instead of the tasks: .txt, .csv, .tsv, .json(l), .parquet, .xlsx.")
     ] = None,
     columns: Annotated[list[str] | None, _option("The file's columns: prompt=Body+Question,answer=Result.")] = None,
+    sample: Annotated[int | None, _option("Take so many of the file's prompts, at random.", min=1)] = None,
+    seed: Annotated[int | None, _option("For --sample and --budget; by default 0.", min=0)] = None,
     operator_words: Annotated[
         list[str] | None, _option("Further ones for --prompt and --prompts, with commas.")
     ] = None,
@@ -53,6 +60,9 @@ def command(
     prefix: Annotated[str | None, _option("Fixed text before each prompt.")] = None,
     shots: Annotated[int | None, _option("So many solved examples before each prompt.", min=0)] = None,
     digits: Annotated[bool | None, _option("Make each digit a player.")] = None,
+    players: Annotated[
+        int | None, _option("Group prompts into at most so many players. By default, those of over 20 words get 12.")
+    ] = None,
     effects: Annotated[bool | None, _option("Answer effects. They are on, except with --count 0.")] = None,
     donors: Annotated[int | None, _option("For the answer effects of a large grid; by default 16.", min=1)] = None,
     max_grid: Annotated[int | None, _option("The largest grid that is run whole; by default 30000.", min=0)] = None,
@@ -129,6 +139,12 @@ def command(
             between=between,
             timeline=timeline,
             points=points,
+            players=players,
+            sample=sample,
+            budget=budget,
+            seed=seed,
+            rules=rules,
+            tolerance=tolerance,
         )
         folder = OutFolder(out)
         folder.require_writable(export.file_names(request, len(name_targets(targets))))

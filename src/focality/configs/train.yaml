@@ -41,6 +41,7 @@ format:
   prefix: ""
   shots: 0
   digits: false
+  players: null
 
 tasks:
   one:

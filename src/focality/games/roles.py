@@ -1,7 +1,7 @@
 """The roles of a prompt's words, and the types of set that follow from them."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import combinations
@@ -62,6 +62,10 @@ class Typology:
     def role_sets(self) -> np.ndarray:
         """For each type, an integer whose bit i says that it touches role i."""
         return np.array([sum(1 << self.roles.index(role) for role in roles) for roles in self.touched])
+
+    def type_of(self, word_roles: Collection[str]) -> str:
+        """Of a set whose words have these roles."""
+        return _name([role for role in self.roles if role in word_roles])
 
     def members(self, word_roles: np.ndarray) -> np.ndarray:
         """[..., n] roles to [roles, ...]: the set of the players that have each."""

@@ -7,6 +7,7 @@ from focality.games.focality import SHUFFLES
 from focality.games.roles import Typology
 from focality.models.hardware import matmul_rate, require_memory
 from focality.models.parts import Parts
+from focality.models.tokens import Encoded
 from focality.probe.method import Method
 from focality.probe.plan import Plan
 from focality.runs import raw_games
@@ -42,12 +43,11 @@ class Cost(NamedTuple):
         return [not_probed_notice(len(self.left_out), self.left_out[0])] if self.left_out else []
 
 
-def head_rows(plan: Plan, methods: Sequence[Method], layers: int) -> int:
-    """At most. A contrast needs only two of the head's outputs."""
+def head_rows(prompt: Encoded, subsets: int, methods: Sequence[Method], layers: int) -> int:
+    """At most, for so many subsets of the prompt. A contrast needs only two of the head's outputs."""
     scores = {method.score for method in methods}
-    output = sum(prompt.subsets for prompt in plan.encoded.values())
-    lens = layers * sum(prompt.subsets for prompt in plan.encoded.values() if prompt.contrast is None)
-    return output * ("log_odds" in scores) + lens * ("answer_log_odds" in scores)
+    lens = layers if prompt.contrast is None and "answer_log_odds" in scores else 0
+    return subsets * (lens + ("log_odds" in scores))
 
 
 def forward_seconds(nodes: float, parts: Parts, accelerator: str) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,15 +22,24 @@ from focality.runs.tables import ProbedPrompt, Tables, accuracy_table, controls_
 from focality.tasks.answers import Continuation
 from focality.tasks.problem import Problem
 
+if TYPE_CHECKING:
+    from focality.games.estimates import CoalitionSample
+
 ANSWERS, EFFECTS, PATCHES = "answers", "effects", "patches"
 _ARRAYS = *Profile._fields, "scores"  # of a ProbedPrompt
 
 
 class Study(NamedTuple):
-    """One prompt close up: its whole game, and its scores at every token."""
+    """One prompt close up: its whole game and its scores at every token, or a `sample` of its words' coalitions."""
 
     problem: Problem
     method: Method
+    sample: "CoalitionSample | None" = None
+
+    @property
+    def key(self) -> tuple[object, ...]:
+        prompt = self.problem.by_word if self.sample else self.problem.prompt
+        return self.problem.key, prompt.players, self.sample and self.sample.kept.tobytes()
 
     @property
     def masks(self) -> dict[str, int]:
@@ -74,13 +83,13 @@ class Job:
     def key(self, weights: str, item: Item) -> str:
         """`weights` is the fingerprint of the model and its adapter."""
         if isinstance(item, Study):
-            return key_of(weights, item.method, self.arithmetic, "study", item.problem.key, item.problem.prompt.players)
+            return key_of(weights, item.method, self.arithmetic, "study", item.key)
         if isinstance(item, Method):
             return key_of(weights, item, self.arithmetic, self._probed_key, self.keeps_games)
         if item == EFFECTS:
             return key_of(weights, item, self.arithmetic, self.effects.resampling, _with_origins(self.with_effects))
         if item == PATCHES:
-            words = [(problem.task, problem.template, problem.prompt.players) for problem in self.patched]
+            words = [(problem.task, problem.template, problem.by_word.players) for problem in self.patched]
             return key_of(weights, item, self.arithmetic, list(self.sites), words, _with_origins(self.patched))
         return key_of(weights, item, [problem.key for problem in self.answered])
 

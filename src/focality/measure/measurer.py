@@ -28,6 +28,8 @@ from focality.models.check import CheckedModel
 from focality.models.decoding import answer_nodes, greedy_answers
 from focality.models.parts import Parts
 from focality.models.route import worst
+from focality.models.tokens import texts_of
+from focality.probe.coalitions import Coalitions, as_subsets
 from focality.probe.effect_pass import answer_effects
 from focality.probe.effect_plan import EffectPlan
 from focality.probe.method import Method
@@ -56,17 +58,20 @@ class Measurer:
         answered = [*job.answered, *(study.problem for study in job.studies)]
         answering = answer_nodes(self._parts, self._tokenizer, answered) if answered else 0
         work = [(self._planner(job.probed, methods), methods) for methods in _by_pass(job)]
-        for problem, method in job.studies:
+        sampled = [(self._coalitions(study), study.method) for study in job.studies if study.sample]
+        for problem, method, _ in (study for study in job.studies if not study.sample):
             work.append((Planner(self._parts, self._tokenizer)([problem], [method]), [method]))
         plans = [plan for plan, _ in work]
+        scored = [(prompt, prompt.subsets, methods) for plan, methods in work for prompt in plan.encoded.values()]
+        scored += [(each.encoded, each.count, [method]) for each, method in sampled]
         game_bytes = sum(map(bytes_of_games, plans)) * job.keeps_games
         require_room(plans, game_bytes)
         return Cost(
             answering=answering,
-            probing=sum(plan.estimated_nodes for plan in plans),
+            probing=sum(plan.estimated_nodes for plan in plans) + sum(each.nodes for each, _ in sampled),
             effects=self._plan_effects(job).nodes if job.with_effects else 0,
             patching=self._patch_nodes(job) if job.patched else 0,
-            head_rows=sum(head_rows(plan, methods, self._parts.layers) for plan, methods in work),
+            head_rows=sum(head_rows(prompt, cells, methods, self._parts.layers) for prompt, cells, methods in scored),
             game_bytes=game_bytes,
             arithmetic=job.arithmetic,
             left_out=list({index: why for plan in plans for index, why in plan.left_out.items()}.values()),
@@ -139,7 +144,7 @@ class Measurer:
         """For each method, the profiles of all prompts. A group's scores are dropped as soon as it has its profiles."""
         plan = self._planner(job.probed, methods)
         probe = Probe(model.inner, self._tokenizer, mask=methods[0].mask, arithmetic=job.arithmetic, team=team)
-        passes = probe.passes(model, plan)
+        passes = probe.passes(model, plan.work)
         probed: dict[int, Sequence[ProbedPrompt]] = {}  # for each prompt, by method
         with progress(label, sum(plan.unshared_nodes)) as advance:
             for group, members in enumerate(plan.members):
@@ -159,20 +164,37 @@ class Measurer:
         for m in range(len(methods)):
             yield pack_probed({index: probed[index][m] for index in sorted(probed)}) | common
 
+    def _coalitions(self, study: Study) -> Coalitions:
+        assert study.sample is not None
+        return self._planner.coalitions(study.problem, study.method, as_subsets(study.sample.kept, study.problem))
+
     def _study(
         self, model: CheckedModel, study: Study, arithmetic: str, team: Team, label: str | None, journal: Journal
     ) -> list[Arrays]:
-        problem, method = study
-        probe = Probe(model.inner, self._tokenizer, **vars(method), arithmetic=arithmetic, team=team)
-        plan = probe.plan([problem])
-        passes, masks = probe.passes(model, plan), list(study.masks.values())
-        with progress(label, plan.unshared_nodes[0]) as advance:
-            [[game]] = probe.games(passes, plan, 0, [method], journal, advance)
-        tokens, positions = probe.by_position(problem, masks, passes) if masks else ([], np.empty(0))
-        [continuation] = greedy_answers(model, self._tokenizer, [problem])
-        read = {name: getattr(game, name) for name in ("token_ids", "sequence", "target", "contrast")}
-        texts = {"continuation": continuation.written, "tokens": tokens, "read": read}
-        return [{"scores": game.scores, "positions": positions, "texts": to_array(texts)} | pack_route(probe.route)]
+        probe = Probe(model.inner, self._tokenizer, **vars(study.method), arithmetic=arithmetic, team=team)
+        if study.sample:
+            coalitions = self._coalitions(study)
+            scored = probe.scored(model, coalitions, label, journal)
+            [sequence] = texts_of(self._tokenizer, [coalitions.encoded.ids])
+            read = {"sequence": sequence, "target": probe.token_text(scored.explained)}
+            read["contrast"] = probe.token_text(scored.contrast)
+            found, texts = {"scores": scored.scores}, dict[str, Any](read=read)
+        else:
+            found, texts = _whole_game(probe, model, study, label, journal)
+        [continuation] = greedy_answers(model, self._tokenizer, [study.problem])
+        return [found | {"texts": to_array(texts | {"continuation": continuation.written})} | pack_route(probe.route)]
+
+
+def _whole_game(
+    probe: Probe, model: CheckedModel, study: Study, label: str | None, journal: Journal
+) -> tuple[Arrays, dict[str, Any]]:
+    plan = probe.plan([study.problem])
+    passes, masks = probe.passes(model, plan.work), list(study.masks.values())
+    with progress(label, plan.unshared_nodes[0]) as advance:
+        [[game]] = probe.games(passes, plan, 0, [study.method], journal, advance)
+    tokens, positions = probe.by_position(study.problem, masks, passes) if masks else ([], np.empty(0))
+    read = {name: getattr(game, name) for name in ("token_ids", "sequence", "target", "contrast")}
+    return {"scores": game.scores, "positions": positions}, {"tokens": tokens, "read": read}
 
 
 def _first_layer_is_blind(model: CheckedModel, item: Item) -> bool:

@@ -88,6 +88,11 @@ class CheckedModel:
             self._blind[tap] = distance(first, second) < 1e-6
         return self._blind.get(tap, False)
 
+    def own_reading(self, row: list[int]) -> Values:
+        """Every tap and the logits at the end of one row, by the model's own forward pass."""
+        with full_precision(device_of(self.inner)), self._refusing():
+            return self._own_values(Sample([row]), "float32")
+
     def _pass(self, kind: type[ForwardPass], mode: Mode) -> ForwardPass:
         if (kind, mode) not in self._passes:
             self._passes[kind, mode] = kind(self._outer, self.parts, self._quirks, mode)

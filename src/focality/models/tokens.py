@@ -83,11 +83,14 @@ def encode_examples(tokenizer: Any, problems: Sequence[Problem]) -> list[Example
     return [Example(t.prompt, [*t.answer, tokenizer.eos_token_id]) for t in _Encoder(tokenizer).tokens(problems)]
 
 
-def encode_probed(tokenizer: Any, problems: Sequence[Problem], cut: Cut = FIRST_TOKEN) -> list[Encoded | Unprobeable]:
+def encode_probed(
+    tokenizer: Any, problems: Sequence[Problem], cut: Cut = FIRST_TOKEN, *, by_word: bool = False
+) -> list[Encoded | Unprobeable]:
+    """With `by_word`, tokens are owned by words even where a problem is grouped."""
     encoder, results = _Encoder(tokenizer), list[Encoded | Unprobeable]()
     for problem, tokens in zip(problems, encoder.tokens(problems), strict=True):
         try:
-            results.append(encoder.probed(problem, tokens, cut))
+            results.append(encoder.probed(problem, problem.by_word if by_word else problem.prompt, tokens, cut))
         except InputError as error:
             results.append(Unprobeable(str(error)))
     return results
@@ -166,7 +169,7 @@ class _Encoder:
         """How many of the answer's first tokens hold nothing visible."""
         return len(list(takewhile(lambda token: not self._piece(token).strip(), tokens.answer)))
 
-    def probed(self, problem: Problem, tokens: _Tokens, cut: Cut) -> Encoded:
+    def probed(self, problem: Problem, prompt: Prompt, tokens: _Tokens, cut: Cut) -> Encoded:
         contrast = None
         if cut.at_contrast and problem.contrast is not None:
             if cut.answer_token > 1:
@@ -177,7 +180,7 @@ class _Encoder:
             if cut.answer_token > 1 and (problem.answer is None or read >= len(tokens.answer)):
                 raise InputError(f"The answer to {shorten(problem.text)} has no token {cut.answer_token}.")
         target = None if problem.answer is None else [*tokens.answer, self._tokenizer.eos_token_id][read]
-        owners = self._owners(problem.prompt, tokens)
+        owners = self._owners(prompt, tokens)
         return Encoded(tokens.prompt + tokens.answer[:read], owners + [FIXED] * read, target, contrast)
 
     def _up_to_contrast(self, problem: Problem, tokens: _Tokens) -> tuple[_Tokens, int, int]:
@@ -198,11 +201,11 @@ class _Encoder:
 
     def _owners(self, prompt: Prompt, tokens: _Tokens) -> list[int]:
         offset, first_player = tokens.framed.start, prompt.players[0].start
-        owners = [FIXED] * (len(tokens.prompt) + 1)
+        owners, player_at = [FIXED] * (len(tokens.prompt) + 1), _player_at(prompt)
         for i in reversed(range(len(tokens.prompt))):
             token, (start, end) = tokens.prompt[i], tokens.spans[i]
             if end - offset > first_player:
-                owners[i] = _owner(prompt, start - offset, end - offset)
+                owners[i] = _owner(prompt, player_at, start - offset, end - offset)
             if owners[i] == FIXED and end > 0 and not self._piece(token).strip(" "):
                 owners[i] = owners[i + 1]  # a lone space belongs to the word after it
             elif owners[i] != FIXED and tokens.framed.text[start:end].strip() == self._framer.special.get(token):
@@ -218,8 +221,17 @@ class _Encoder:
         return owners[:-1]
 
 
-def _owner(prompt: Prompt, start: int, end: int) -> int:
-    touched = [i for i, player in enumerate(prompt.players) if player.start < end and start < player.end]
+def _player_at(prompt: Prompt) -> list[int]:
+    """For each character, its player or FIXED."""
+    players = [FIXED] * len(prompt.text)
+    for i, player in enumerate(prompt.players):
+        for start, end, _ in player.parts:
+            players[start:end] = [i] * (end - start)
+    return players
+
+
+def _owner(prompt: Prompt, player_at: list[int], start: int, end: int) -> int:
+    touched = [i for i in dict.fromkeys(player_at[max(start, 0) : end]) if i != FIXED]
     if len(touched) > 1:
         first, second = (prompt.words[i] for i in touched[:2])
         advice = "Put a space between them, or join them with [[ ]]."

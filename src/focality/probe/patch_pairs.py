@@ -56,7 +56,7 @@ def find_pairs(tokenizer: Any, problems: Sequence[Problem]) -> list[Pair | NoPai
     if not problems:
         raise InputError("There are no prompts to patch.")
     pairs: list[Pair | NoPair] = []
-    for problem, encoded in zip(problems, encode_probed(tokenizer, problems), strict=True):
+    for problem, encoded in zip(problems, encode_probed(tokenizer, problems, by_word=True), strict=True):
         if not problem.origin:
             pairs.append(NoPair(problem, None, NEEDS_A_TEMPLATE))
         elif isinstance(encoded, Unprobeable):
@@ -98,7 +98,7 @@ def _neighbours(problem: Problem, origin: Origin, column: int) -> list[Problem]:
 
 def _words(tokenizer: Any, problem: Problem, origin: Origin, encoded: Encoded) -> list[Word]:
     """The players, the stretches of fixed text, and the last token."""
-    prompt, operand_at, last = problem.prompt, origin.operand_at(), len(encoded.ids) - 1
+    prompt, operand_at, last = problem.by_word, origin.operand_at(), len(encoded.ids) - 1
     words: list[Word] = []
     for owner, run in groupby(range(last), encoded.owners.__getitem__):
         tokens = list(run)
@@ -106,9 +106,9 @@ def _words(tokenizer: Any, problem: Problem, origin: Origin, encoded: Encoded) -
             [text] = texts_of(tokenizer, [[encoded.ids[token] for token in tokens]])
             words.append(Word(tokens, text.strip(" "), OTHER_WORDS))
             continue
-        start, end, role = prompt.players[owner]
-        if names := dict.fromkeys(operand_at[i] for i in range(start, end) if i in operand_at):
+        player = prompt.players[owner]
+        if names := dict.fromkeys(operand_at[i] for i in range(player.start, player.end) if i in operand_at):
             words.append(Word(tokens, " ".join(names), " ".join(names)))
         else:
-            words.append(Word(tokens, prompt.words[owner], "operator" if role == "operator" else OTHER_WORDS))
+            words.append(Word(tokens, prompt.words[owner], "operator" if player.role == "operator" else OTHER_WORDS))
     return [*words, Word([last], LAST_TOKEN, LAST_TOKEN)]

@@ -2,23 +2,27 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Unpack
 
 import numpy as np
 import torch
+from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from focality.errors import InputError, require_choice
 from focality.games.answer_effects import EFFECT_GROUPS
 from focality.games.interactions import Interactions
+from focality.games.naming import chosen_layer
 from focality.journal import Journal
 from focality.models.check import CheckedModel
+from focality.models.comparison import Work
 from focality.models.forward_pass import ForwardPass, Places
 from focality.models.hardware import require_memory
 from focality.models.kernels import full_precision
 from focality.models.parts import Parts
 from focality.models.route import Route, worst
 from focality.models.tokens import require_offsets, text_of_token, texts_of
+from focality.probe.coalitions import Coalitions, as_subsets
 from focality.probe.effect_pass import answer_effects
 from focality.probe.effect_plan import EffectPlan
 from focality.probe.effect_settings import NEEDS_A_TEMPLATE, EffectSettings
@@ -32,10 +36,14 @@ from focality.probe.planner import Planner, mask_id, shared_passes
 from focality.probe.precision import GroupScores, Passes
 from focality.probe.rows import masked_rows
 from focality.probe.scores import feature_score
+from focality.probe.scoring_pass import Scored
 from focality.tasks.problem import Format, FormatOptions, Problem, Prompts, as_problems, require_unseen
 from focality.tasks.words import Prompt, shorten
 from focality.team import Team
 from focality.terminal import progress
+
+if TYPE_CHECKING:
+    from focality.probe.word_game import KnownScores, WordGame
 
 
 class Probe:
@@ -45,7 +53,7 @@ class Probe:
     against the model's own forward pass, and `route` has what it found. `arithmetic` is "auto",
     which is the fastest that is accurate enough, "float32", "float64", or "split" for a GPU's tensor cores.
     The processes of a `team` share the work; all must call with the same prompts.
-    The `format` is any of `chat`, `reply`, `prefix`, `shots` and `digits`.
+    The `format` is any of `chat`, `reply`, `prefix`, `shots`, `digits` and `players`.
     """
 
     def __init__(
@@ -70,7 +78,8 @@ class Probe:
         self.route: Route | None = None
         self.format, self.arithmetic, self.team = Format(**format), arithmetic, team or Team()
         self._planner, self._mask_id = Planner(parts, tokenizer), mask_id(tokenizer, mask)
-        self._token_text = cache(lambda token: None if token < 0 else text_of_token(tokenizer, token))
+        self.token_text = cache(lambda token: None if token < 0 else text_of_token(tokenizer, token))
+        self._known: KnownScores | None = None
 
     @property
     def first_layer_is_blind(self) -> bool:
@@ -106,12 +115,43 @@ class Probe:
         checked, self.route = CheckedModel(self.model), None
         with progress(label, sum(sum(plan.unshared_nodes) for _, plan in plans)) as advance:
             for sharing, plan in plans:
-                passes = self.passes(checked, plan)
+                passes = self.passes(checked, plan.work)
                 for group, members in enumerate(plan.members):
                     found = self.games(passes, plan, group, sharing, Journal(), advance)
                     for index, by_method in zip(members, found, strict=True):
                         games |= {(method, index): game for method, game in zip(sharing, by_method, strict=True)}
         return [[games[method, index] for index in range(len(problems))] for method in methods]
+
+    def words(self, prompt: str | Prompt | Problem) -> tuple[str, ...]:
+        """The players of `values` and `game`: its words and marked phrases, which are never grouped."""
+        [problem] = self._problems([prompt])
+        return problem.by_word.words
+
+    def values(self, prompt: str | Prompt | Problem, kept: ArrayLike, label: str | None = None) -> np.ndarray:
+        """The scores of any coalitions of the prompt's words: bool [rows, words] to float64 [layers, rows]."""
+        [problem] = self._problems([prompt])
+        coalitions, self.route = self._planner.coalitions(problem, self.method, as_subsets(kept, problem)), None
+        return self.scored(CheckedModel(self.model), coalitions, label, Journal()).scores
+
+    def game(self, prompt: str | Prompt | Problem, layer: int | None = None) -> "WordGame":
+        """One layer, by default the last, as a `shapiq.Game`. A coalition is run once for all layers of a prompt."""
+        from focality.probe.word_game import KnownScores, WordGame  # shapiq takes seconds to import
+
+        [problem] = self._problems([prompt])
+        layer = chosen_layer(layer, self.method.layers(Parts.of(self.model).layers))
+        ids = self._planner.by_word(problem, self.method).ids
+
+        def compute(model: CheckedModel, problem: Problem, subsets: Sequence[int]) -> np.ndarray:
+            return self.scored(model, self._planner.coalitions(problem, self.method, subsets), None, Journal()).scores
+
+        if self._known is None or not self._known.is_current():
+            self._known = KnownScores(self.model, ids, compute)
+        return WordGame(problem, layer, self._known)
+
+    def scored(self, model: CheckedModel, coalitions: Coalitions, label: str | None, journal: Journal) -> Scored:
+        forward = _first(self.passes(model, coalitions.work))
+        with progress(label, coalitions.nodes) as advance:
+            return coalitions.scored(forward, self.method, self.team, journal, advance)
 
     def answer_effects(self, problems: Prompts, label: str | None = None, **settings: int) -> dict[str, np.ndarray]:
         """Each group's [problems, layers], for problems from templates. The settings are `donors` and `max_grid`."""
@@ -160,10 +200,10 @@ class Probe:
         sequences = texts_of(self.tokenizer, [plan.encoded[index].ids for index in members])
         for index, by_method, sequence in zip(members, by_prompt, sequences, strict=True):
             prompt, ids = plan.problems[index].prompt, tuple(plan.encoded[index].ids)
-            if not all(np.isfinite(game.scores).all() for game in by_method):
-                raise InputError(f"The model's activations are not finite on {prompt.text!r}.")
+            for game in by_method:
+                game.require_finite(prompt.text)
             yield [
-                Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self._token_text, tokens))
+                Interactions(prompt.words, prompt.roles, scores, ids, sequence, *map(self.token_text, tokens))
                 for scores, *tokens in by_method
             ]
 
@@ -174,7 +214,7 @@ class Probe:
         if not self.method.reads_features:
             raise InputError("Scores by position need the score `cosine` or `projection`.")
         plan = self.plan([prompt])
-        forward, encoded = _first(passes or self.passes(CheckedModel(self.model), plan)), plan.encoded[0]
+        forward, encoded = _first(passes or self.passes(CheckedModel(self.model), plan.work)), plan.encoded[0]
         ids, kept = encoded.ids, np.array([0, encoded.subsets - 1, *subsets])
         rows = masked_rows(np.array(ids), encoded.owners, self._mask_id, kept)
         layers = []
@@ -189,9 +229,9 @@ class Probe:
             forward.read(rows, [self.method.tap], take, places=Places(*np.indices(rows.shape).reshape(2, -1)))
         return [text_of_token(self.tokenizer, token) for token in ids], torch.stack(layers, 1).cpu().numpy()
 
-    def passes(self, model: CheckedModel, plan: Plan) -> Passes:
-        """Checked on this plan's rows, and ready for this probe's mask."""
-        route = model.check(plan.work)
+    def passes(self, model: CheckedModel, work: Work) -> Passes:
+        """Checked on this work's rows, and ready for this probe's mask."""
+        route = model.check(work)
         arithmetics = model.arithmetics if self.arithmetic == "auto" else [self.arithmetic]
         self.route = worst([self.route, route._replace(arithmetic=arithmetics[0])])
         blank = self._blank(model.forward_pass(arithmetics[0]))

@@ -8,6 +8,8 @@ import numpy as np
 from focality.models import tree
 from focality.models.tokens import FIXED, Encoded
 
+FEW_CELLS = 128  # so few chosen ones are all run as anchors, which saves a pass over the weights
+
 
 class Part(NamedTuple):
     """Distinct rows, and the cells that they fill. A cell is one subset of one prompt."""
@@ -43,8 +45,9 @@ class Rows:
     def __init__(
         self, prompts: Sequence[Encoded], mask: int, stem: int = 0, subsets: Sequence[np.ndarray] = ()
     ) -> None:
-        """With a few `subsets` of each prompt, from ∅ to all, only those are its cells, and all are run as anchors."""
-        are_few, subsets = bool(subsets), subsets or [np.arange(prompt.subsets) for prompt in prompts]
+        """With some `subsets` of each prompt, from ∅ to all, only those are its cells."""
+        are_few = 0 < sum(map(len, subsets)) <= FEW_CELLS
+        subsets = subsets or [np.arange(prompt.subsets) for prompt in prompts]
         self.stem = prompts[0].ids[:stem]
         tails = [Encoded(prompt.ids[stem:], prompt.owners[stem:]) for prompt in prompts]
         self.starts = np.cumsum([0, *map(len, subsets)])  # each prompt's first cell

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from focality.errors import InputError
 from focality.journal import Arrays, Journal
 from focality.models.forward_pass import ForwardPass
 from focality.probe.method import Method
@@ -21,6 +22,10 @@ class Scored(NamedTuple):
     scores: np.ndarray  # [layers, subsets]
     explained: int  # the token that the scores are about, or -1
     contrast: int
+
+    def require_finite(self, text: str) -> None:
+        if not np.isfinite(self.scores).all():
+            raise InputError(f"The model's activations are not finite on {text!r}.")
 
 
 class ScoringPass:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from plotly.colors import hex_to_rgb, sample_colorscale, unlabel_rgb
 
-from focality.games.interactions import Interactions
+from focality.games.roles import Typology
 from focality.stats.curves import Curves
 from focality.stats.seeds import seed_groups
 
@@ -44,12 +44,12 @@ class Palette:
     targets: Mapping[str, str]
 
     @classmethod
-    def of(cls, targets: Sequence[Curves] = (), games: Iterable[tuple[str, Interactions]] = ()) -> Self:
-        """`games` are those of single prompts, each with its target's name."""
+    def of(cls, targets: Sequence[Curves] = (), studied: Iterable[tuple[str, Sequence[str]]] = ()) -> Self:
+        """`studied` has a target's name and the words' roles for each prompt that is shown close up."""
         types = [name for target in targets for probed in target.probed.values() for name in probed.types]
         names = [target.name for target in targets]
-        for target, game in games:
-            types += game.types
+        for target, roles in studied:
+            types += Typology.of(roles).types
             names.append(target)
         ends = [target.at([target.last_moment]) for target in targets]  # side by side, more of them count as seeds
         return cls(type_colours(types), in_turn([*names, *seed_groups(targets), *seed_groups(ends)]))

@@ -26,6 +26,7 @@ from focality.report.sections import (
     patch_sections,
     prompt_sections,
     run_sections,
+    word_section,
 )
 from focality.stats.changes import Span, changes, shared_spans
 from focality.stats.comparison import Comparison
@@ -33,6 +34,7 @@ from focality.stats.curves import Curves
 from focality.stats.differences import differences
 from focality.stats.findings import findings
 from focality.stats.seeds import seed_groups, together_and_alone, with_seeds_joined
+from focality.stats.word_values import WordStudy
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Report(Comparison):
     checks: Mapping[str, pd.DataFrame] = field(default_factory=dict)  # "routes", "sensitivity" and "noise", if made
     patchings: Sequence[PatchStudy] = ()
     between: Sequence[Span] = ()  # the epochs whose change is shown; by default those around each stage
+    word_studies: Sequence[WordStudy] = ()
 
     @cached_property
     def findings(self) -> pd.DataFrame:
@@ -57,6 +60,13 @@ class Report(Comparison):
         """For each set of seeds and each run, by its name."""
         groups = together_and_alone(self.targets)
         return {name: changes(seeds, self.between or shared_spans(seeds)) for name, seeds in groups.items()}
+
+    @property
+    def studies_by_prompt(self) -> list[list[PromptStudy]]:
+        prompts: dict[tuple[object, ...], list[PromptStudy]] = {}
+        for study in self.studies:
+            prompts.setdefault((study.text, study.game.words, study.game.roles), []).append(study)
+        return list(prompts.values())
 
     def sections(self) -> list[Section]:
         return list(self._sections)
@@ -109,15 +119,18 @@ class Report(Comparison):
             return run_opening(*self._one_run)
         if self.targets:
             return models_opening(self.compared)
-        names = list(dict.fromkeys(study.target for study in self.studies))
+        studies: list[PromptStudy | WordStudy] = [*self.studies, *self.word_studies]
+        names = list(dict.fromkeys(study.target for study in studies))
         who = names[0] if len(names) == 1 else f"{len(names)} targets"
-        texts = list(dict.fromkeys(study.text for study in self.studies))
+        texts = list(dict.fromkeys(study.text for study in studies))
         heading = f"“{texts[0]}”" if len(texts) == 1 else f"{len(texts)} prompts, close up"
-        return Opening(heading, f"Each prompt is run through {who}, with every subset of its words masked.")
+        subsets = "every subset of its players" if self.studies else "a sample of the subsets of its words"
+        return Opening(heading, f"Each prompt is run through {who}, with {subsets} masked.")
 
     @cached_property
     def _sections(self) -> list[Section]:
-        palette = Palette.of(self.targets, [(study.target, study.game) for study in self.studies])
+        studied = [(study.target, study.game.roles) for study in self.studies]
+        palette = Palette.of(self.targets, studied + [(study.target, study.roles) for study in self.word_studies])
         runs = [
             section
             for name, seeds in together_and_alone(self.targets).items()
@@ -130,11 +143,9 @@ class Report(Comparison):
             sections = runs + compared if self._one_run else compared + runs
         for model in (target for target in self.targets if not target.is_run):
             sections += model_sections(model, palette)
-        prompts: dict[tuple[object, ...], list[PromptStudy]] = {}
-        for study in self.studies:
-            prompts.setdefault((study.text, study.game.words, study.game.roles), []).append(study)
-        for studies in prompts.values():
+        for studies in self.studies_by_prompt:
             sections += prompt_sections(studies, palette)
+        sections += [word_section(study, palette) for study in self.word_studies]
         for patching in self.patchings:
             sections += patch_sections(patching)
         return sections + self._check_sections()

@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from focality.games.and_or import AndOr
 from focality.games.focality import divide
 from focality.games.interactions import Interactions, members
+from focality.games.naming import layer_name
 from focality.report.axes import logarithmic, named, numbered
 from focality.report.bar_chart import NAME_WIDTH, bars
 from focality.report.chart import Chart, Panel, unique
@@ -16,10 +18,12 @@ from focality.report.figure import Figure
 from focality.report.heat_chart import heat_maps
 from focality.report.labels import shortened, text
 from focality.report.line_chart import lines
+from focality.report.rule_figures import overlap, strength_by_order
 from focality.report.sentence_chart import sentence_chart
 from focality.report.shared_sets_chart import shared_sets_chart
 from focality.report.sliders import over_layers
 from focality.runs.readings import Reading, explanation
+from focality.stats.rules import RuleSet
 from focality.stats.shared_sets import shared_sets
 
 TOP, LINKED = 10, 6  # how many of the strongest sets have a bar, and how many a link under the sentence
@@ -39,6 +43,16 @@ class PromptStudy:
     tokens: tuple[str, ...] = ()
     by_position: dict[str, np.ndarray] | None = None  # a description of the mask: v, [layers, tokens]
     method: str = ""  # with the format, in words
+    and_or: AndOr | None = None  # at `layer`
+    notes: Sequence[str] = ()  # on its players and rules
+
+    @property
+    def where(self) -> str:
+        return layer_name(self.layer, len(self.game.scores))
+
+    @property
+    def rules(self) -> RuleSet | None:
+        return self.and_or and RuleSet(self.target, self.game, self.layer, self.and_or)
 
     @property
     def reading(self) -> Reading:
@@ -50,11 +64,6 @@ class PromptStudy:
         return range(min(self.layer, 1 + self.first_layer_is_blind), len(self.game.scores) + 1)
 
 
-def layer_name(game: Interactions, layer: int) -> str:
-    """Log-odds has a single row."""
-    return "the output" if len(game.scores) == 1 else f"layer {layer}"
-
-
 def _over_layers(
     game: Interactions, layer: int | None, layers: Sequence[int], draw: AtLayer
 ) -> tuple[Chart, pd.DataFrame]:
@@ -63,7 +72,7 @@ def _over_layers(
     layer = layer or len(game.scores)
     layers = layers or [layer]
     charts, tables = zip(*map(draw, layers), strict=True)
-    choice = over_layers(layers, layer, [layer_name(game, each) for each in layers])
+    choice = over_layers(layers, layer, [layer_name(each, len(game.scores)) for each in layers])
     return Chart.of_stops(charts, choice), pd.concat(tables, ignore_index=True)
 
 
@@ -92,7 +101,8 @@ def sentences(
         charts, tables = [], []
         for target, game in games.items():
             own, title = min(layer, len(game.scores)), target if len(games) > 1 else ""
-            charts.append(sentence_chart(title, game, values[target][own - 1], own, k, by_type, layer_name(game, own)))
+            where = layer_name(own, len(game.scores))
+            charts.append(sentence_chart(title, game, values[target][own - 1], own, k, by_type, where))
             rows = [
                 ("Shapley value", *word) for word in zip(game.labels, game.roles, values[target][own - 1], strict=True)
             ]
@@ -172,7 +182,7 @@ def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, sk
         columns = {"set": f"{rank}. {' '.join(found.words)}", "type": found.type, "layer": layers}
         parts.append(pd.DataFrame(columns | {"value": strength[layers - 1, found.subset]}))
     table = pd.concat(parts)
-    title = f"The strongest sets of {layer_name(game, layer or len(strength))}, across layers"
+    title = f"The strongest sets of {layer_name(layer or len(strength), len(strength))}, across layers"
     caption = "A set's strength |I| is divided by Z, the mean strength of all sets at that layer. So 1 is average."
     return Figure("across-layers", title, caption, lines([Panel("", table, "|I| / Z")], "layer", "set", 1), table)
 
@@ -233,6 +243,15 @@ def sentence_figures(studies: Sequence[PromptStudy], palette: Palette) -> list[F
     if len(games) > 1:
         figures.append(shared(games, layer, layers, palette))
     return _about(studies, figures)
+
+
+def rule_figures(studies: Sequence[PromptStudy], palette: Palette) -> list[Figure]:
+    """For one prompt, with a study that has rules for each target."""
+    rule_sets = [study.rules for study in studies if study.rules]
+    figures = [overlap(rule_sets)] if len(rule_sets) > 1 else []
+    figures.append(strength_by_order(rule_sets, palette))
+    where = " or ".join(dict.fromkeys(study.where for study in studies))
+    return [replace(figure, method=f"{figure.method}; {where}") for figure in _about(studies, figures)]
 
 
 def prompt_figures(study: PromptStudy, palette: Palette | None = None) -> list[Figure]:

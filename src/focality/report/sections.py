@@ -17,14 +17,17 @@ from focality.report.figure import Figure
 from focality.report.forgetting_figures import accuracy_figures, change_figures, mistakes
 from focality.report.opening import model_name, stage_accuracy, target_accuracy, task_examples
 from focality.report.patch_figures import ARRIVAL, PatchStudy, patch_figures
-from focality.report.prompt_figures import PromptStudy, prompt_figures, sentence_figures
+from focality.report.prompt_figures import PromptStudy, prompt_figures, rule_figures, sentence_figures
+from focality.report.rule_figures import listed_rules, rule_summary
 from focality.report.run_figures import MOST_STOPS, control_figures, focality_figures, stage_ends, timeline
+from focality.report.word_figures import word_figures, word_notes
 from focality.runs.readings import Reading
 from focality.stats.curves import Curves
 from focality.stats.model_story import comparison_story, model_story
 from focality.stats.run_story import run_story
 from focality.stats.seeds import with_seeds_joined
 from focality.stats.sentences import Sentence, counted
+from focality.stats.word_values import WordStudy
 
 _EFFECTS, _FOCALITY = "Which layers hold the answer?", "Which words work together?"
 _CONTROLS = "Is it the roles, or would any words do?"
@@ -115,15 +118,40 @@ def patch_sections(study: PatchStudy) -> list[Section]:
 
 def prompt_sections(studies: Sequence[PromptStudy], palette: Palette) -> list[Section]:
     """For one prompt, with a study for each target."""
-    group, sentences = f"“{studies[0].text}”", sentence_figures(studies, palette)
-    sections = []
-    for study in studies:
-        notes = [f"The model continues with “{study.continuation}”.", f"Method: {study.method}."]
-        title = f"How does {study.target} read it?"
-        sections.append(Section(title, prompt_figures(study, palette), notes, reading=study.reading, group=group))
+    sentences, with_rules = sentence_figures(studies, palette), [study for study in studies if study.rules]
+    of_rules = rule_figures(with_rules, palette) if with_rules else []
     if len(studies) == 1:
-        return [replace(sections[0], figures=[*sentences, *sections[0].figures])]
-    return [Section("Which sets do the targets share?", sentences, group=group), *sections]
+        sections = _study_sections(studies[0], palette, sentences, of_rules)
+    else:
+        sections = [Section("Which sets do the targets share?", sentences)]
+        sections += [Section("Which rules do the targets share?", of_rules)] if of_rules else []
+        sections += [section for study in studies for section in _study_sections(study, palette)]
+    return [replace(section, group=_prompt_name(studies[0].text)) for section in sections]
+
+
+def _study_sections(
+    study: PromptStudy, palette: Palette, sentences: Sequence[Figure] = (), of_rules: Sequence[Figure] = ()
+) -> list[Section]:
+    figures, notes = [*sentences, *prompt_figures(study, palette)], [*_reading_notes(study), *study.notes]
+    sections = [Section(f"How does {study.target} read it?", figures, notes, reading=study.reading)]
+    if rules := study.rules:
+        title = f"Which rules does {study.target} follow at {study.where}?"
+        table = listed_rules(rules)
+        sections.append(Section(title, of_rules, [rule_summary(rules)], table if len(table) else None))
+    return sections
+
+
+def word_section(study: WordStudy, palette: Palette) -> Section:
+    title, notes = f"What does each word add for {study.target}?", [*_reading_notes(study), *word_notes(study)]
+    return Section(title, word_figures(study, palette), notes, reading=study.reading, group=_prompt_name(study.text))
+
+
+def _reading_notes(study: PromptStudy | WordStudy) -> list[str]:
+    return [f"The model continues with “{study.continuation}”.", f"Method: {study.method}."]
+
+
+def _prompt_name(text: str) -> str:
+    return f"“{text}”"
 
 
 def _about(group: str, subject: str, sections: Sequence[Section]) -> list[Section]:

@@ -99,6 +99,15 @@ TERMS = (
         r"Shapley",
         "A word's fair share of the whole prompt's score. Every interaction is split evenly among its words.",
     ),
+    Term("Player", r"\bplayers?\b", "What is masked as one: a word, or in a long prompt a phrase."),
+    Term("Coalition", r"\bcoalitions?\b", "A set of words that are kept while all others are masked."),
+    Term(
+        "AND and OR rules",
+        r"\brules?\b",
+        "An AND rule adds its effect to the score when all its players are kept, and an OR rule when any of them is. "
+        "Of all lists of rules that give the scores, this is the one whose effects have the least summed size.",
+    ),
+    Term("Salient", r"\bsalient\b", "Larger than 5% of the largest effect."),
     Term(
         "Forgotten and retained",
         r"\bretained\b|Forgotten prompts",

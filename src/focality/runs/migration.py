@@ -9,14 +9,15 @@ from focality.probe.effect_settings import EffectSettings
 from focality.runs.frames import answer_texts, categorical
 from focality.tasks.markup import MARKUP
 from focality.tasks.mistakes import mistake
-from focality.tasks.problem import REPLY, Problem
+from focality.tasks.problem import Problem
+from focality.tasks.shots import FormatSettings
 from focality.tasks.task_files import load_task
 from focality.tasks.words import plain
 
 _NEW_COLUMNS = {
     "accuracy": ("sequence", "not_probed", "no_effects", "grid", "operation", "mistake"),
     "focality": ("sequence", "explained"),
-    "controls": ("sequence", "explained", "contrast"),
+    "controls": ("sequence", "explained", "contrast", "grouping"),
 }
 
 
@@ -31,7 +32,7 @@ def about_from_format_1(fields: dict[str, Any]) -> dict[str, Any]:
         if any(not ending or ending.endswith(("=", "＝")) for ending in endings):
             task["space_before_answer"] = True
     if settings := fields.get("settings"):
-        settings["format"] = {"chat": False, "reply": REPLY, "prefix": "", "shots": 0, "digits": False}
+        settings["format"] = FormatSettings().model_dump()
         settings["probe"]["answer_token"] = 1
         settings["tuning"] = "lora"
         settings["effects"] = EffectSettings(tasks=[]).model_dump()

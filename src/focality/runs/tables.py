@@ -203,7 +203,8 @@ def controls_table(problems: Sequence[Problem], probed: Sequence[ProbedPrompt], 
     arrays = pd.DataFrame([each.profile for each in probed], columns=Profile._fields).drop(columns="focality")
     arrays["roles"] = pd.array([" ".join(roles.tolist()) for roles in arrays["roles"]], "str")
     table = _with_method(pd.DataFrame(identity_columns(problems)).join(arrays), method)
-    return table.assign(**_sequences(probed, "sequence", "explained", "contrast"))
+    grouping = categorical([" | ".join(each.prompt.words) if each.is_grouped else None for each in problems])
+    return table.assign(**_sequences(probed, "sequence", "explained", "contrast"), grouping=grouping)
 
 
 def _sequences(probed: Sequence[ProbedPrompt], *names: str) -> dict[str, pd.Categorical]:

@@ -109,6 +109,11 @@ class Comparison:
         for target in (target for target in targets if target.not_probed):
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
+        for count, first in dict.fromkeys((len(t.groupings), t.groupings[0]) for t in targets if t.groupings):
+            caveats.append(
+                f"The words of {count:,} long prompt(s) are grouped, so an order counts phrases and not words. "
+                f"The column `grouping` of the tables has their players, such as: {first}"
+            )
         if unknown := [target.name for target in targets if not target.about.is_from_train]:
             caveats.append(
                 f"It is not known what {', '.join(unknown)} {'was' if len(unknown) == 1 else 'were'} trained on. "

@@ -41,7 +41,7 @@ class Curves:
             history.latest()  # it names the cause
         self.last_moment, last = next(reversed(self.measured.items()))
         self.answers, self.effects, self.probed = last.answers, last.effects, last.probed  # alike in every epoch
-        self.no_effects = last.no_effects
+        self.no_effects, self.groupings = last.no_effects, last.groupings
         self.readings, self.not_probed, self.cut_off = last.readings, last.not_probed, last.cut_off
         self._moments = [moment for moment in history.moments if moment.step <= self.last_moment.step]
         self.epochs = np.array([moment.epoch for moment in self._moments])

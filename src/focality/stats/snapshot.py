@@ -64,6 +64,7 @@ class Snapshot:
     probed: dict[str, Probed]
     readings: list[Reading]  # a few for each task
     not_probed: dict[str, str]  # by prompt, the reason
+    groupings: list[str]  # the players of each prompt that was grouped
     no_effects: dict[str, int]  # by reason, how many prompts
     cut_off: int  # continuations that were stopped before their answer had ended
 
@@ -84,7 +85,8 @@ class Snapshot:
         left_out = tables.accuracy.dropna(subset="not_probed")
         reasons = dict(zip(left_out["prompt"], left_out["not_probed"], strict=True))
         cut_off = int(tables.accuracy["continuation"].str.endswith(CUT).sum())
-        return cls(answers, mistakes, effects, probed, readings(tables, READINGS), reasons, no_effects, cut_off)
+        read, groupings = readings(tables, READINGS), tables.controls["grouping"].dropna().tolist()
+        return cls(answers, mistakes, effects, probed, read, reasons, groupings, no_effects, cut_off)
 
 
 def _mistakes(rows: pd.DataFrame) -> pd.DataFrame:

@@ -10,8 +10,9 @@ import regex
 
 from focality.errors import InputError
 from focality.tasks.answers import Answer, Grader, as_written, canonical
+from focality.tasks.grouping import GROUPED_PLAYERS, fewest_players, grouped
 from focality.tasks.markup import ends_where_a_reply_begins
-from focality.tasks.words import NUMBER, OPERATOR_WORDS, Prompt, plain, shorten
+from focality.tasks.words import MAX_PLAYERS, NUMBER, OPERATOR_WORDS, Prompt, plain, shorten
 
 if TYPE_CHECKING:
     from focality.tasks.wordings import Origin
@@ -22,13 +23,14 @@ _NUMBER = regex.compile(NUMBER)
 
 @dataclass(frozen=True)
 class Format:
-    """What surrounds a prompt, all of it fixed text, and how finely its numbers are masked."""
+    """What surrounds a prompt, all of it fixed text, and how finely it is masked."""
 
     chat: bool = False  # in the tokenizer's chat template
     reply: str = REPLY  # how the reply is begun in a chat; "" leaves it free
     prefix: str = ""
     shots: Sequence["Problem"] = ()  # solved examples that come before the prompt
     digits: bool = False  # each digit is a player
+    players: int | None = None  # a prompt with more is grouped into at most so many
 
     def __post_init__(self) -> None:
         shots = self.shots
@@ -37,6 +39,8 @@ class Format:
         for name, kind in ("chat", bool), ("reply", str), ("prefix", str), ("digits", bool):
             if not isinstance(getattr(self, name), kind):
                 raise InputError(f"`{name}` takes a {kind.__name__}, not {getattr(self, name)!r}.")
+        if self.players is not None and (type(self.players) is not int or not 1 <= self.players <= MAX_PLAYERS):
+            raise InputError(f"`players` takes a whole number from 1 to {MAX_PLAYERS}, not {self.players!r}.")
         if self.reply != REPLY and not self.chat:
             raise InputError("The start of a reply is only used with the chat format.")
         object.__setattr__(self, "shots", tuple(shots))
@@ -57,6 +61,7 @@ class FormatOptions(TypedDict, total=False):
     prefix: str
     shots: Sequence["Problem"]
     digits: bool
+    players: int | None
 
 
 PLAIN = Format()
@@ -92,9 +97,37 @@ class Problem:
         return plain(self.source) if isinstance(self.source, str) else self.source.text
 
     @cached_property
-    def prompt(self) -> Prompt:
+    def by_word(self) -> Prompt:
+        """With each word or marked phrase as a player, however many there are."""
         prompt = Prompt.parse(self.source, self.operator_words)
         return prompt.by_digit() if self.format.digits else prompt
+
+    @cached_property
+    def prompt(self) -> Prompt:
+        """With the players of its exact game: its words, or if those are too many and it helps, groups of them."""
+        most = self.format.players or GROUPED_PLAYERS
+        if not self._is_long or fewest_players(self.by_word) > most:
+            return self.by_word
+        return grouped(self.by_word, most)
+
+    @property
+    def _is_long(self) -> bool:
+        return len(self.by_word.players) > (self.format.players or MAX_PLAYERS)
+
+    @property
+    def is_grouped(self) -> bool:
+        return self.prompt is not self.by_word
+
+    def require_probeable(self) -> None:
+        if not self._is_long or self.is_grouped:
+            return
+        fewest = fewest_players(self.by_word)
+        allow = f"Raise `players` to {fewest}, join" if fewest <= MAX_PLAYERS else "Join"
+        raise InputError(
+            f"The prompt {shorten(self.text)} needs {fewest} players, since each number, operator word and mark "
+            f"stands alone, and it may have {self.format.players or GROUPED_PLAYERS}. {allow} some with "
+            "[[a phrase|operand]], or keep some unmasked with [[a phrase|fixed]]."
+        )
 
     @cached_property
     def grader(self) -> Grader:
@@ -119,7 +152,7 @@ class Problem:
     def obstacle(self) -> str | None:
         """Why it cannot be probed with any model."""
         try:
-            self.prompt.require_probeable()
+            self.require_probeable()
         except InputError as error:
             return str(error)
         return None

@@ -17,7 +17,7 @@ from focality.tasks.answers import Answer, answer_number, digits_of, whole_numbe
 from focality.tasks.columns import ColumnChoice, key, with_one_spelling
 from focality.tasks.problem import Problem
 from focality.tasks.table_files import Table, read_records
-from focality.tasks.words import MAX_PLAYERS, OPERATOR_WORDS, shorten
+from focality.tasks.words import OPERATOR_WORDS, shorten
 
 _TOTALS = regex.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|mean|average):?")
 _PLACEHOLDER = regex.compile(r"\bnumber(\d{1,3})\b")
@@ -44,8 +44,8 @@ class PromptFile:
             notices.append(f"Not probed, since their words are unclear: {self._where(unclear)}. {unclear[0].obstacle}")
         if long:
             notices.append(
-                f"{len(long):,} of {len(problems):,} prompts have over {MAX_PLAYERS} players, so they get only their "
-                f"accuracy: {self._where(long)}. To probe one, join its words with [[a phrase]]."
+                f"{len(long):,} of {len(problems):,} prompts have too many numbers to be grouped, so they get only "
+                f"their accuracy: {self._where(long)}. {long[0].obstacle}"
             )
         return notices
 

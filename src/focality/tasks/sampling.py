@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
+from hashlib import sha256
 from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Annotated, Self
@@ -64,6 +65,13 @@ def first_of_each_template(problems: Iterable[Problem], count: int | None) -> li
             taken[problem.template] += 1
             chosen.append(problem)
     return chosen
+
+
+def seeded_sample(problems: Sequence[Problem], count: int, seed: int) -> list[Problem]:
+    """In their given order. The choice depends on the texts alone, and a larger sample holds a smaller one."""
+    drawn = sorted((problem.text for problem in problems), key=lambda text: sha256(f"{seed} {text}".encode()).digest())
+    texts = set(drawn[:count])
+    return [problem for problem in problems if problem.text in texts]
 
 
 def matches(name: str, patterns: Collection[str] | None) -> bool:

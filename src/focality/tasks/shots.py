@@ -23,6 +23,7 @@ class FormatSettings(Checked):
     prefix: Text = ""
     shots: NonNegativeInt = 0
     digits: bool = False
+    players: int | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -46,11 +47,12 @@ class FormatSettings(Checked):
             f"the prefix {shorten(self.prefix)}": self.prefix,
             f"{self.shots} shot(s)": self.shots,
             "digits as players": self.digits,
+            f"at most {self.players} players": self.players,
         }
         return ", ".join(part for part, is_set in parts.items() if is_set) or "plain"
 
     def with_shots(self, shots: Sequence[Problem]) -> Format:
-        return Format(self.chat, self.reply, self.prefix, shots, self.digits)
+        return Format(self.chat, self.reply, self.prefix, shots, self.digits, self.players)
 
     def by_task(
         self, selections: Sequence[Selection], data: DataSettings, also_held_out: Sequence[Problem] = ()

@@ -2,13 +2,14 @@
 
 import unicodedata
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import regex
 
 from focality.errors import InputError, blaming
-from focality.games.roles import Typology
+from focality.games.roles import CONTEXT, Typology
 from focality.tasks.markup import MARKUP
 
 MAX_PLAYERS = 20
@@ -44,17 +45,38 @@ class Player(NamedTuple):
     end: int
     role: str
 
+    @property
+    def parts(self) -> tuple["Player", ...]:
+        return (self,)
+
+
+class Phrase(NamedTuple):
+    """Context words that have been grouped into one player. What stands between them is not masked with them."""
+
+    parts: tuple[Player, ...]
+    label: str
+    role: str = CONTEXT
+
+    @property
+    def start(self) -> int:
+        return self.parts[0].start
+
+    @property
+    def end(self) -> int:
+        return self.parts[-1].end
+
 
 @dataclass(frozen=True)
 class Prompt:
     """The text that the model reads, and the stretches of it that are masked as one."""
 
     text: str
-    players: tuple[Player, ...]
+    players: tuple[Player | Phrase, ...]
+    marked: frozenset[int] = field(default=frozenset(), repr=False)  # where each marked player starts
 
-    @property
+    @cached_property
     def words(self) -> tuple[str, ...]:
-        return tuple(self.text[player.start : player.end] for player in self.players)
+        return tuple(p.label if isinstance(p, Phrase) else self.text[p.start : p.end] for p in self.players)
 
     @property
     def roles(self) -> tuple[str, ...]:
@@ -87,7 +109,7 @@ class Prompt:
             raise InputError(f"The prompt {shorten(source)} has no words to probe.")
         with blaming(f"In {shorten(source)}", InputError):
             Typology.of(player.role for player in players)
-        return cls(text, tuple(players))
+        return cls(text, tuple(players), frozenset(phrase.start for phrase in phrases))
 
     def by_digit(self) -> Self:
         """With each digit of a number as a player, in that number's role.
@@ -95,22 +117,15 @@ class Prompt:
         >>> Prompt.parse("2.5+[[31|second]]").by_digit().words
         ('2', '5', '+', '3', '1')
         """
-        players = []
+        players, marked = list[Player | Phrase](), set(self.marked)
         for player, word in zip(self.players, self.words, strict=True):
             if regex.fullmatch(rf"{NUMBER}|\d+(?: \d{{3}})+", word):
                 digits = [i for i in range(player.start, player.end) if self.text[i].isdigit()]
                 players += [Player(i, i + 1, player.role) for i in digits]
+                marked.update(digits if player.start in self.marked else ())
             else:
                 players.append(player)
-        return type(self)(self.text, tuple(players))
-
-    def require_probeable(self) -> None:
-        if len(self.players) > MAX_PLAYERS:
-            raise InputError(
-                f"The prompt {shorten(self.text)} has {len(self.players)} players, and the limit is "
-                f"{MAX_PLAYERS}, since each one doubles the work. Join words into one player with "
-                "[[a phrase]], or keep them unmasked with [[a phrase|fixed]]."
-            )
+        return type(self)(self.text, tuple(players), frozenset(marked))
 
 
 def plain(source: str) -> str:

@@ -41,7 +41,7 @@ def draw_samples(settings: Settings, selections: tuple[Selection, ...]) -> pd.Da
     formats = settings.format.by_task(selections, settings.data)
     answered, probed = select(selections, formats=formats)
     for problem in probed:
-        problem.prompt.require_probeable()
+        problem.require_probeable()
     shots = [shot for format in formats.values() for shot in format.shots]
     sampler = Sampler(answered, settings.seed, settings.data, shots)
     stages = settings.curriculum.stages

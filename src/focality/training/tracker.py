@@ -70,7 +70,7 @@ class Tracker:
         answered = probed if answered is None else as_problems(answered, Format(**format))
         require_unseen([*probed, *answered])
         for problem in probed:
-            problem.prompt.require_probeable()
+            problem.require_probeable()
         self.tokenizer, self.every_n_steps = tokenizer, every_n_steps
         self._tap, self.method = tap, Method(chosen_tap(tap), score, mask, answer_token)
         self.route: Route | None = None  # what the latest check of the model found

@@ -1,0 +1,180 @@
+"""Shapley values and pair interactions of a game that is too large to run whole, with their standard errors.
+
+The estimator is shapiq's ProxySHAP: the exact indices of a regression on words and pairs, plus a sampled estimate of
+what that regression misses. The budget is split into independent rounds, and a round's regression is fitted on other
+rounds. So every round's estimate is unbiased, and their spread gives the standard errors.
+"""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import NamedTuple, Self
+
+import numpy as np
+import shapiq
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import PolynomialFeatures
+
+from focality.errors import InputError
+from focality.games import transforms
+
+MAX_PLAYERS, MAX_BUDGET = 200, 100_000  # the regression has a column for each pair
+ROUNDS, FOLDS = 20, 5  # the rounds of a fold share one regression
+_LEAST_DRAWS = 10  # of a round
+_FITTED_ROWS = 4096  # at most; it only has to make the sampled part small
+Game = Callable[[np.ndarray], np.ndarray]  # bool [rows, n] to [rows]
+
+
+class Estimates(NamedTuple):
+    shapley_values: np.ndarray  # [n]
+    shapley_errors: np.ndarray
+    pair_values: np.ndarray  # the Shapley interaction index of (0, 1), (0, 2), ..., (1, 2) and so on
+    pair_errors: np.ndarray
+    coalitions: int
+    fit: float | None  # the regression's R² on coalitions that it has not seen. None if the values are exact
+    degrees_of_freedom: int = ROUNDS - 1
+
+
+@dataclass(frozen=True)
+class CoalitionSample:
+    """At most `budget` coalitions. They do not depend on any score, so all can be run first, as one tree."""
+
+    players: int
+    budget: int
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.players > MAX_PLAYERS:
+            raise InputError(
+                f"Estimates take at most {MAX_PLAYERS} words, and there are {self.players}. "
+                "Join some with [[a phrase]], or keep some unmasked with [[a phrase|fixed]]."
+            )
+        least = min(2**self.players, self._edge + ROUNDS * _LEAST_DRAWS)
+        if not least <= self.budget <= MAX_BUDGET:
+            raise InputError(f"{self.players} word(s) take a budget from {least} to {MAX_BUDGET}, not {self.budget}.")
+
+    @cached_property
+    def kept(self) -> np.ndarray:
+        """Bool [coalitions, players]."""
+        if self._is_whole:
+            return (np.arange(2**self.players)[:, None] >> np.arange(self.players) & 1).astype(bool)
+        return np.unique(np.vstack(self._rounds), axis=0)
+
+    def estimates(self, scores: np.ndarray) -> Estimates:
+        """From the score of each of `kept`."""
+        if self._is_whole:
+            return _exact(scores)
+        score_of = dict(zip(map(bytes, self.kept), scores, strict=True))
+
+        def game(kept: np.ndarray) -> np.ndarray:
+            return np.array([score_of[bytes(row)] for row in kept])
+
+        found, missed, spread = [], 0.0, 0.0
+        for own in np.arange(ROUNDS).reshape(FOLDS, -1).tolist():
+            seen = np.unique(np.vstack([kept for i, kept in enumerate(self._rounds) if i not in own]), axis=0)
+            fit = _Fit(seen, game)
+            found += [fit.indices(self._estimator(i, fit.regression), self._round_budget) for i in own]
+            unseen = _without(np.vstack([self._rounds[i] for i in own]), seen)
+            missed += fit.squared_error(unseen)
+            spread += np.square(fit.centred(unseen)).sum()
+        values, errors, n = np.mean(found, 0), np.std(found, 0, ddof=1) / np.sqrt(ROUNDS), self.players
+        fit_share = 1 - missed / spread if spread else np.nan
+        return Estimates(values[:n], errors[:n], values[n:], errors[n:], len(scores), float(fit_share))
+
+    @property
+    def _is_whole(self) -> bool:
+        return self.budget >= 2**self.players
+
+    @property
+    def _edge(self) -> int:
+        """The coalitions that keep or mask at most one word. They weigh the most, so every round has them all."""
+        return 2 * self.players + 2
+
+    @property
+    def _round_budget(self) -> int:
+        """A coalition is drawn together with its complement."""
+        return self._edge + (self.budget - self._edge) // (2 * ROUNDS) * 2
+
+    def _estimator(self, round: int, regression: Ridge) -> shapiq.ProxySHAP:
+        sizes = np.arange(self.players + 1)
+        weights = 1 / np.maximum(sizes * sizes[::-1], 1)  # the Shapley kernel
+        weights[[0, 1, -2, -1]] = 1e9
+        options = {"adjustment": True, "sampling_weights": weights, "random_state": self.seed * ROUNDS + round}
+        return shapiq.ProxySHAP(self.players, max_order=2, index="SII", proxy_model=regression, **options)
+
+    @cached_property
+    def _rounds(self) -> list[np.ndarray]:
+        """The coalitions that each round's estimator asks for."""
+        asked = []
+
+        def note(kept: np.ndarray) -> None:
+            asked.append(kept)
+            raise _Asked
+
+        for round in range(ROUNDS):
+            with suppress(_Asked):
+                self._estimator(round, Ridge()).approximate(self._round_budget, note)
+        return asked
+
+
+class _Asked(Exception):
+    """Stops an estimator once it has named its coalitions."""
+
+
+class _FittedOnce(Ridge):
+    """ProxySHAP would fit it again, on the very coalitions that are to correct it."""
+
+    def fit(self, features: np.ndarray, scores: np.ndarray) -> Self:
+        return self if hasattr(self, "coef_") else super().fit(features, scores)
+
+
+class _Fit:
+    """A game as its mean score for each size of coalition, plus a regression, plus what those two miss.
+
+    A cosine jumps from 0 at the empty coalition to most of its range at any other. No regression on words follows that,
+    but the indices of a game that depends on size alone are known, so it is taken out first.
+    """
+
+    def __init__(self, kept: np.ndarray, game: Game) -> None:
+        self._game, sizes = game, kept.sum(1)
+        present, counts = np.unique(sizes, return_counts=True)
+        means = np.bincount(sizes, game(kept))[present] / counts
+        self._by_size = np.interp(np.arange(kept.shape[1] + 1), present, means)
+        some = np.random.default_rng(0).permutation(kept)[:_FITTED_ROWS]
+        self.regression = _FittedOnce(alpha=10).fit(_words_and_pairs(some), self.centred(some))
+
+    def centred(self, kept: np.ndarray) -> np.ndarray:
+        return self._game(kept) - self._by_size[kept.sum(1)]
+
+    def squared_error(self, kept: np.ndarray) -> float:
+        parts = (kept[start : start + _FITTED_ROWS] for start in range(0, len(kept), _FITTED_ROWS))
+        return sum(np.square(self.centred(p) - self.regression.predict(_words_and_pairs(p))).sum() for p in parts)
+
+    def indices(self, estimator: shapiq.ProxySHAP, budget: int) -> list[float]:
+        """Those of the words, and then those of the pairs."""
+        found, n = estimator.approximate(budget, self.centred), estimator.n
+        steps = np.diff(self._by_size)
+        words = [found[(i,)] + steps.mean() for i in range(n)]
+        pair_share = np.diff(steps).mean()
+        return words + [found[pair] + pair_share for pair in combinations(range(n), 2)]
+
+
+def _words_and_pairs(kept: np.ndarray) -> np.ndarray:
+    """The columns that ProxySHAP gives a linear regression."""
+    return PolynomialFeatures(2, interaction_only=True, include_bias=False).fit_transform(kept)
+
+
+def _without(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    known = set(map(bytes, others))
+    return rows[[bytes(row) not in known for row in rows]]
+
+
+def _exact(scores: np.ndarray) -> Estimates:
+    n, effects = transforms.player_count(scores), transforms.mobius(scores)
+    words, pairs = transforms.shapley_interaction(effects, 1), np.zeros((n, n))
+    if n > 1:
+        pairs[np.tril_indices(n, -1)] = transforms.shapley_interaction(effects, 2)  # in the order of their subsets
+    pair_values = pairs.T[np.triu_indices(n, 1)]
+    return Estimates(words, np.zeros(n), pair_values, np.zeros_like(pair_values), len(scores), None)
