@@ -22,7 +22,7 @@ PROBLEMS = {
     12: Problem("Tom has 3 apples and buys 4 more. Now he has exactly", answer=7),
 }
 STEPS = 10_000
-RATES = (1e-3, 1e-4, 1e-5, 1e-6)  # for scores of at most 1
+RATES = (1e-3, 3e-4, 1e-4, 3e-5, 1e-5)  # at the first step, for scores of at most 1
 MOMENTUM = 0.9
 MOBIUS_OF_ONE = np.array([[1.0, 0], [-1, 1]])  # the transform of n players is its nth Kronecker power
 
@@ -37,7 +37,7 @@ def mobius_matrix(n: int) -> np.ndarray:
 
 
 def schedule(rate: float) -> list[float]:
-    return np.geomspace(rate, rate / 10, STEPS).tolist()
+    return np.geomspace(rate, rate / 1000, STEPS).tolist()
 
 
 def l1_of_split(gains: np.ndarray, p: np.ndarray, q: np.ndarray) -> float:
