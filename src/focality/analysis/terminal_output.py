@@ -9,6 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from focality.games.answer_effects import EFFECT_GROUPS
+from focality.games.interactions import members
+from focality.games.naming import brief_labels
 from focality.games.roles import CONTEXT, CONTEXT_FREE, ORDER_SUMMARIES, SUMMARIES, Typology
 from focality.report.colours import type_colours
 from focality.report.html_file import cell
@@ -163,9 +165,9 @@ def _study(study: PromptStudy) -> None:
         console.print(f"  {role}: {' · '.join(players) or 'none'}")
     console.print(f"At {study.where}:")
     by_type, width = type_colours(study.game.types), max(map(len, study.game.types))
-    colours = {label: by_type[role] for label, role in zip(study.game.labels, study.game.roles, strict=True)}
+    labels = brief_labels(study.game.words)
     for found in study.game.top(layer=study.layer):
-        words = Text(" · ").join(Text(word, colours[word]) for word in found.words)
+        words = Text(" · ").join(Text(labels[i], by_type[study.game.roles[i]]) for i in members(found.subset))
         console.print(Text.assemble(f"  {found.effect:+.4f}  {found.type:<{width}}  ", words or "∅"))
     if rules := study.rules:
         console.print(f"As AND and OR rules: {rule_summary(rules)}")

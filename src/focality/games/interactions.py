@@ -1,6 +1,5 @@
 """The exact interactions between the words of one prompt."""
 
-from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
@@ -11,12 +10,11 @@ from focality.errors import InputError, require_choice
 from focality.games import transforms
 from focality.games.and_or import TOLERANCE, AndOr, solve
 from focality.games.focality import Profile, Strengths
+from focality.games.naming import chosen_layer, labels_of
 from focality.games.roles import Typology, set_types
 
 if TYPE_CHECKING:
     import shapiq
-
-_SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")  # a superscript would read as a power
 
 
 class Interaction(NamedTuple):
@@ -76,12 +74,7 @@ class Interactions:
     @property
     def labels(self) -> tuple[str, ...]:
         """The words, with repeated ones told apart: is₍₁₎ and is₍₂₎."""
-        total, seen = Counter(self.words), Counter[str]()
-        labels = []
-        for word in self.words:
-            seen[word] += 1
-            labels.append(word if total[word] == 1 else f"{word}₍{str(seen[word]).translate(_SUBSCRIPTS)}₎")
-        return tuple(labels)
+        return labels_of(self.words)
 
     def focality_by_type(self) -> dict[str, np.ndarray]:
         """R of each type, [layers]."""
@@ -119,7 +112,7 @@ class Interactions:
 
     def and_or(self, layer: int | None = None, tolerance: float = TOLERANCE) -> AndOr:
         """The AND-OR interactions at a layer, by default the last. Each is solved once and then remembered."""
-        row = self._row(layer)
+        row = chosen_layer(layer, len(self.scores)) - 1
         if (row, tolerance) not in self._and_ors:
             self._and_ors[row, tolerance] = solve(self.scores[row], tolerance)
         return self._and_ors[row, tolerance]
@@ -153,12 +146,7 @@ class Interactions:
 
     def at(self, layer: int | None = None) -> np.ndarray:
         """I at one layer, by default the last."""
-        return self.effects[self._row(layer)]
-
-    def _row(self, layer: int | None) -> int:
-        if layer is not None and not 1 <= layer <= len(self.scores):
-            raise InputError(f"There is no layer {layer}: they run from 1 to {len(self.scores)}.")
-        return (layer or len(self.scores)) - 1
+        return self.effects[chosen_layer(layer, len(self.scores)) - 1]
 
 
 def members(subset: int) -> tuple[int, ...]:

@@ -1,10 +1,12 @@
 """How a game's players are told apart, and how its layers are counted."""
 
+import textwrap
 from collections import Counter
 from collections.abc import Sequence
 
 from focality.errors import InputError
 
+_BRIEF = 24  # characters
 _SUBSCRIPTS = str.maketrans("0123456789", "₀₁₂₃₄₅₆₇₈₉")  # a superscript would read as a power
 
 
@@ -19,6 +21,19 @@ def labels_of(words: Sequence[str]) -> tuple[str, ...]:
         seen[word] += 1
         labels.append(word if total[word] == 1 else f"{word}₍{str(seen[word]).translate(_SUBSCRIPTS)}₎")
     return tuple(labels)
+
+
+def brief_labels(words: Sequence[str]) -> tuple[str, ...]:
+    """For a list of sets, in which a long phrase comes many times.
+
+    >>> brief_labels(["She sells the rest of them at the market", "2"])
+    ('She sells the rest of…', '2')
+    """
+    return labels_of([word if len(word) <= _BRIEF else _first_words(word) for word in words])
+
+
+def _first_words(phrase: str) -> str:
+    return textwrap.wrap(phrase, _BRIEF - 1)[0].rstrip(" …") + "…"
 
 
 def chosen_layer(layer: int | None, layers: int) -> int:

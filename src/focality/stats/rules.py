@@ -10,6 +10,7 @@ import pandas as pd
 from focality.games.and_or import SALIENCE, AndOr, Rule
 from focality.games.focality import divide
 from focality.games.interactions import Interactions, members
+from focality.games.naming import brief_labels
 from focality.games.roles import set_types
 from focality.games.transforms import orders
 
@@ -51,7 +52,7 @@ class RuleSet(NamedTuple):
         return int((strengths > SALIENCE * strengths.max()).sum())
 
     def _text(self, rule: Rule) -> str:
-        labels = self.game.labels
+        labels = brief_labels(self.game.words)
         return f" {rule.kind} ".join(f"“{labels[i]}”" for i in members(rule.subset))
 
     def _labelled(self, table: pd.DataFrame) -> pd.DataFrame:
