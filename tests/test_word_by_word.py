@@ -10,7 +10,8 @@ import torch
 from benchmarks import reference
 from focality import InputError, Interactions, Probe, Problem
 from focality.games.estimates import CoalitionSample
-from focality.games.transforms import subset_sums
+from focality.games.size_trend import SizeTrend
+from focality.games.transforms import mobius, subset_sums
 from focality.models.tokens import encode_probed
 from focality.models.tree_pass import TreePass
 from focality.runs.readings import Reading
@@ -105,6 +106,14 @@ def game_of(effects):
 
 def exact_pairs(game):
     return game.shapley_interaction_index(2)[0, [1 << i | 1 << j for i, j in combinations(range(len(game.words)), 2)]]
+
+
+def test_the_indices_of_a_trend_with_size_are_those_of_its_whole_game():
+    rng = np.random.default_rng(0)
+    trend = SizeTrend(rng.normal(size=8), rng.normal(size=(7, 8)))
+    game = game_of(mobius(trend(CoalitionSample(7, 128).kept)))
+    np.testing.assert_allclose(trend.shapley_values(), game.shapley_values()[0])
+    np.testing.assert_allclose(trend.pair_values(), exact_pairs(game))
 
 
 def test_at_16_words_the_standard_errors_are_the_size_of_the_true_errors():

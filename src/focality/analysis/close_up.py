@@ -19,6 +19,7 @@ from focality.runs.about import About
 from focality.runs.readings import Reading, explanation
 from focality.stats.word_values import WordStudy
 from focality.tasks.problem import Problem
+from focality.tasks.shots import FormatSettings
 from focality.tasks.words import shorten
 
 
@@ -59,7 +60,7 @@ class CloseUp:
                 first_layer_is_blind=results.first_layer_is_blind(study),
                 tokens=tuple(texts["tokens"]),
                 by_position=dict(zip(study.masks, found["positions"], strict=True)),
-                method=self._method,
+                method=self._method(self.about.prompt_format),
                 and_or=self._and_or(game, cache),
                 notes=self._notes(game),
             )
@@ -91,7 +92,7 @@ class CloseUp:
                 layer=self.layer,
                 layers=self.about.layers,
                 estimates=sample.estimates(found["scores"][self.layer - 1]),
-                method=self._method,
+                method=self._method(self.about.prompt_format.model_copy(update={"players": None})),
             )
 
         return read
@@ -99,9 +100,8 @@ class CloseUp:
     def _queued(self, queue: JobQueue, study: Study) -> Results:
         return queue.add(self.weights, Job(arithmetic=self.request.arithmetic, studies=[study]))
 
-    @property
-    def _method(self) -> str:
-        return f"{self.about.method}; format {self.about.prompt_format}"
+    def _method(self, format: FormatSettings) -> str:
+        return f"{self.about.method}; format {format}"
 
     def _and_or(self, game: Interactions, cache: Cache) -> and_or.AndOr | None:
         if not self.request.rules or len(game.words) > and_or.MAX_PLAYERS:

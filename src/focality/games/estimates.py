@@ -19,6 +19,7 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from focality.errors import InputError
 from focality.games import transforms
+from focality.games.size_trend import SizeTrend, means_by_size
 
 MAX_PLAYERS, MAX_BUDGET = 200, 100_000  # the regression has a column for each pair
 ROUNDS, FOLDS = 20, 5  # the rounds of a fold share one regression
@@ -71,15 +72,15 @@ class CoalitionSample:
         def game(kept: np.ndarray) -> np.ndarray:
             return np.array([score_of[bytes(row)] for row in kept])
 
-        found, missed, spread = [], 0.0, 0.0
+        found, squared_errors = [], np.zeros(2)
         for own in np.arange(ROUNDS).reshape(FOLDS, -1).tolist():
             seen = np.unique(np.vstack([kept for i, kept in enumerate(self._rounds) if i not in own]), axis=0)
             fit = _Fit(seen, game)
             found += [fit.indices(self._estimator(i, fit.regression), self._round_budget) for i in own]
             unseen = _without(np.vstack([self._rounds[i] for i in own]), seen)
-            missed += fit.squared_error(unseen)
-            spread += np.square(fit.centred(unseen)).sum()
+            squared_errors += fit.squared_errors(unseen)
         values, errors, n = np.mean(found, 0), np.std(found, 0, ddof=1) / np.sqrt(ROUNDS), self.players
+        missed, spread = squared_errors
         fit_share = 1 - missed / spread if spread else np.nan
         return Estimates(values[:n], errors[:n], values[n:], errors[n:], len(scores), float(fit_share))
 
@@ -131,34 +132,33 @@ class _FittedOnce(Ridge):
 
 
 class _Fit:
-    """A game as its mean score for each size of coalition, plus a regression, plus what those two miss.
-
-    A cosine jumps from 0 at the empty coalition to most of its range at any other. No regression on words follows that,
-    but the indices of a game that depends on size alone are known, so it is taken out first.
-    """
+    """A game as its trend with size, plus a regression on words and pairs, plus what those two miss."""
 
     def __init__(self, kept: np.ndarray, game: Game) -> None:
-        self._game, sizes = game, kept.sum(1)
-        present, counts = np.unique(sizes, return_counts=True)
-        means = np.bincount(sizes, game(kept))[present] / counts
-        self._by_size = np.interp(np.arange(kept.shape[1] + 1), present, means)
-        some = np.random.default_rng(0).permutation(kept)[:_FITTED_ROWS]
-        self.regression = _FittedOnce(alpha=10).fit(_words_and_pairs(some), self.centred(some))
+        shuffled = np.random.default_rng(0).permutation(kept)
+        is_inner = shuffled.any(1) & ~shuffled.all(1)
+        some = shuffled[np.argsort(is_inner, kind="stable")[:_FITTED_ROWS]]  # with the empty and the full coalition
+        self._game, self._means = game, means_by_size(kept, game(kept))
+        self._trend = SizeTrend.fitted(some, game(some))
+        self.regression = _FittedOnce(alpha=30).fit(_words_and_pairs(some), self._less_trend(some))
 
-    def centred(self, kept: np.ndarray) -> np.ndarray:
-        return self._game(kept) - self._by_size[kept.sum(1)]
-
-    def squared_error(self, kept: np.ndarray) -> float:
-        parts = (kept[start : start + _FITTED_ROWS] for start in range(0, len(kept), _FITTED_ROWS))
-        return sum(np.square(self.centred(p) - self.regression.predict(_words_and_pairs(p))).sum() for p in parts)
-
-    def indices(self, estimator: shapiq.ProxySHAP, budget: int) -> list[float]:
+    def indices(self, estimator: shapiq.ProxySHAP, budget: int) -> np.ndarray:
         """Those of the words, and then those of the pairs."""
-        found, n = estimator.approximate(budget, self.centred), estimator.n
-        steps = np.diff(self._by_size)
-        words = [found[(i,)] + steps.mean() for i in range(n)]
-        pair_share = np.diff(steps).mean()
-        return words + [found[pair] + pair_share for pair in combinations(range(n), 2)]
+        found, words = estimator.approximate(budget, self._less_trend), range(estimator.n)
+        sampled = [found[subset] for order in (1, 2) for subset in combinations(words, order)]
+        return np.concatenate([self._trend.shapley_values(), self._trend.pair_values()]) + sampled
+
+    def squared_errors(self, kept: np.ndarray) -> np.ndarray:
+        """Summed over these coalitions: of the whole fit, and of the mean score of each size alone."""
+        errors = np.zeros(2)
+        for start in range(0, len(kept), _FITTED_ROWS):
+            part = kept[start : start + _FITTED_ROWS]
+            errors[0] += np.square(self._less_trend(part) - self.regression.predict(_words_and_pairs(part))).sum()
+            errors[1] += np.square(self._game(part) - self._means[part.sum(1)]).sum()
+        return errors
+
+    def _less_trend(self, kept: np.ndarray) -> np.ndarray:
+        return self._game(kept) - self._trend(kept)
 
 
 def _words_and_pairs(kept: np.ndarray) -> np.ndarray:

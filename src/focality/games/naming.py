@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from focality.errors import InputError
 
@@ -30,6 +30,15 @@ def brief_labels(words: Sequence[str]) -> tuple[str, ...]:
     ('She sells the rest of…', '2')
     """
     return labels_of([word if len(word) <= _BRIEF else _first_words(word) for word in words])
+
+
+def set_name(words: Sequence[str], chosen: Iterable[int]) -> str:
+    """
+    >>> set_name(["4", "times", "2"], [0, 2]), set_name(["Tom has", "4"], [0, 1])
+    ('4 2', 'Tom has · 4')
+    """
+    labels = brief_labels(words)
+    return (" · " if any(" " in label for label in labels) else " ").join(labels[i] for i in chosen)
 
 
 def _first_words(phrase: str) -> str:

@@ -14,6 +14,7 @@ from focality.report.comparison_figures import sensitivity_figure
 from focality.report.drawing import View
 from focality.report.figure import Figure
 from focality.report.figure_files import COLUMN, FORMATS, save_figures
+from focality.report.labels import shortened
 from focality.report.opening import Opening, models_opening, run_opening
 from focality.report.page_controls import controls
 from focality.report.patch_figures import PatchStudy
@@ -113,17 +114,23 @@ class Report(Comparison):
         groups = with_seeds_joined(self.targets)
         return next(iter(groups.items())) if len(groups) == 1 and self.targets[0].is_run else None
 
+    @property
+    def _close_ups(self) -> list[PromptStudy | WordStudy]:
+        return [*self.studies, *self.word_studies]
+
+    @property
+    def _studied_texts(self) -> list[str]:
+        return list(dict.fromkeys(study.text for study in self._close_ups))
+
     @cached_property
     def _opening(self) -> Opening:
         if self._one_run:
             return run_opening(*self._one_run)
         if self.targets:
             return models_opening(self.compared)
-        studies: list[PromptStudy | WordStudy] = [*self.studies, *self.word_studies]
-        names = list(dict.fromkeys(study.target for study in studies))
+        names, texts = list(dict.fromkeys(study.target for study in self._close_ups)), self._studied_texts
         who = names[0] if len(names) == 1 else f"{len(names)} targets"
-        texts = list(dict.fromkeys(study.text for study in studies))
-        heading = f"“{texts[0]}”" if len(texts) == 1 else f"{len(texts)} prompts, close up"
+        heading = f"“{shortened(texts[0], 120)}”" if len(texts) == 1 else f"{len(texts)} prompts, close up"
         subsets = "every subset of its players" if self.studies else "a sample of the subsets of its words"
         return Opening(heading, f"Each prompt is run through {who}, with {subsets} masked.")
 
@@ -143,9 +150,10 @@ class Report(Comparison):
             sections = runs + compared if self._one_run else compared + runs
         for model in (target for target in self.targets if not target.is_run):
             sections += model_sections(model, palette)
-        for studies in self.studies_by_prompt:
-            sections += prompt_sections(studies, palette)
-        sections += [word_section(study, palette) for study in self.word_studies]
+        for text in self._studied_texts:
+            for studies in self.studies_by_prompt:
+                sections += prompt_sections(studies, palette) if studies[0].text == text else []
+            sections += [word_section(study, palette) for study in self.word_studies if study.text == text]
         for patching in self.patchings:
             sections += patch_sections(patching)
         return sections + self._check_sections()

@@ -9,7 +9,7 @@ import pandas as pd
 from focality.games.and_or import AndOr
 from focality.games.focality import divide
 from focality.games.interactions import Interactions, members
-from focality.games.naming import layer_name
+from focality.games.naming import layer_name, set_name
 from focality.report.axes import logarithmic, named, numbered
 from focality.report.bar_chart import NAME_WIDTH, bars
 from focality.report.chart import Chart, Panel, unique
@@ -179,7 +179,7 @@ def across_layers(game: Interactions, layer: int | None = None, k: int = TOP, sk
     layers = np.arange(1 + skip_first_layer, len(strength) + 1)
     parts = []
     for rank, found in enumerate(game.top(k, layer), 1):
-        columns = {"set": f"{rank}. {' '.join(found.words)}", "type": found.type, "layer": layers}
+        columns = {"set": f"{rank}. {set_name(game.words, members(found.subset))}", "type": found.type, "layer": layers}
         parts.append(pd.DataFrame(columns | {"value": strength[layers - 1, found.subset]}))
     table = pd.concat(parts)
     title = f"The strongest sets of {layer_name(layer or len(strength), len(strength))}, across layers"

@@ -26,7 +26,7 @@ def word_notes(study: WordStudy) -> list[str]:
         f"These are estimates at {study.where}, from {estimates.coalitions:,} coalitions of the {count} words. "
         f"The values of {clear_words.sum()} words and of {clear_pairs.sum():,} of the {len(clear_pairs):,} pairs stand "
         "clear of the noise, allowing for how many were tested. Four times the budget about halves the errors.",
-        f"On coalitions that were held back, a fit of words and pairs has an R² of {estimates.fit:.2f}. That is "
+        f"On coalitions that were held back, the fit behind the estimates has an R² of {estimates.fit:.2f}. That is "
         "the share that it explains of the differences between coalitions of the same size.",
         NO_FOCALITY,
     ]
@@ -61,6 +61,6 @@ def _pairs(study: WordStudy, palette: Palette) -> Figure:
     chart = bars([Panel("", shown.assign(pair=names), "Pair interaction")], "pair", "type", 1, colours=palette.types)
     caption = (
         "A bar is how much more two words add together than apart, averaged over the other words that are kept. "
-        "A pair that is not clear may be the largest of many errors, even where its black line does not reach 0."
+        "A pair that is not clear may be chance among so many, even where its black line does not reach 0."
     )
     return Figure("word-pairs", "The strongest pairs of words", caption, chart, table)

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from focality.games.interactions import Interactions
+from focality.games.interactions import Interactions, members
+from focality.games.naming import set_name
 
 KEPT, GAINED, LOST = "among the strongest", "gained", "lost"
 
@@ -18,7 +19,8 @@ def shared_sets(games: Mapping[str, Interactions], layer: int, count: int) -> pd
     rows, before = [], None
     for target, game in games.items():
         own_layer = min(layer, len(game.scores))
-        strongest = {found.subset: " ".join(found.words) for found in game.top(count, own_layer) if found.effect}
+        subsets = [found.subset for found in game.top(count, own_layer) if found.effect]
+        strongest = {subset: set_name(game.words, members(subset)) for subset in subsets}
         earlier = strongest if before is None else before
         for subset, words in (strongest | earlier).items():
             status = LOST if subset not in strongest else KEPT if subset in earlier else GAINED

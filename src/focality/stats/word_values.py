@@ -43,7 +43,7 @@ class WordStudy:
         return self._table(columns, self.estimates.shapley_values, self.estimates.shapley_errors)
 
     def pairs(self) -> pd.DataFrame:
-        """The clear ones come first, and then the strongest."""
+        """The clear ones by their size, and then the rest by their evidence, since the largest of those are errors."""
         typology, pairs = Typology.of(self.roles), list(combinations(range(len(self.labels)), 2))
         columns = {
             "first": [self.labels[i] for i, _ in pairs],
@@ -51,7 +51,9 @@ class WordStudy:
             "type": [typology.type_of([self.roles[i], self.roles[j]]) for i, j in pairs],
         }
         table = self._table(columns, self.estimates.pair_values, self.estimates.pair_errors)
-        return table.iloc[np.lexsort([-table["value"].abs(), ~table["clear"]])]
+        sizes = table["value"].abs()
+        rank = sizes.where(table["clear"], sizes / table["standard_error"])
+        return table.iloc[np.lexsort([-rank, ~table["clear"]])]
 
     def _table(self, columns: dict, values: np.ndarray, errors: np.ndarray) -> pd.DataFrame:
         from scipy.stats import false_discovery_control  # it takes a second to import
