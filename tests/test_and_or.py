@@ -93,6 +93,12 @@ def test_it_is_the_least_l2_among_the_least_l1(kind, tolerance):
         assert highs_minimum(v, tolerance, x, optimum + 1e-7) >= (1 - 1e-6) * (x @ x) - 1e-6
 
 
+@pytest.mark.parametrize("n", range(2, 8))
+def test_a_game_of_parity(n):
+    v = orders(n) % 2.0
+    assert np.abs(effects(solve(v))).sum() == pytest.approx(highs_minimum(v, TOLERANCE), 1e-5)
+
+
 @pytest.mark.parametrize("kind", ["dense", "sparse", "saturating"])
 def test_adding_rows_as_needed_changes_nothing(kind, monkeypatch):
     v = game(kind, 8)

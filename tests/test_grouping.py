@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from focality import InputError, Probe, Problem
+from focality import InputError, Probe, Problem, load_task
 from focality.tasks.problem import Format
-from focality.tasks.sampling import seeded_sample
+from focality.tasks.sampling import Selection, passed_over_notices, seeded_sample
 from tests import tiny
 from tests.test_analyze_command import analyze
 
@@ -81,6 +81,15 @@ def test_a_bad_number_of_players(players):
         Format(players=players)
 
 
+def test_the_rows_of_a_table_that_its_format_cannot_group_are_named(tmp_path):
+    (tmp_path / "t.csv").write_text("prompt,answer\nadd 1 2 3 4,10\nadd up 1 and 2,3\n")
+    selection = Selection(task=load_task(tmp_path / "t.csv"), held_out=2, probe_prompts=2)
+    assert passed_over_notices(*selection.problems()) == []
+    answered, probed = selection.problems(Format(players=3))
+    [notice] = passed_over_notices(answered, probed)
+    assert [p.prompt.words for p in probed] == [("add up … and", "1", "2")] and "'add 1 2 3 4' needs 5" in notice
+
+
 def test_a_sample_follows_from_the_texts_and_the_seed():
     problems = [Problem(f"{i} plus 1") for i in range(200)]
     small, large = (seeded_sample(problems, count, 3) for count in (10, 50))
@@ -96,11 +105,11 @@ def test_a_sample_of_a_file_of_long_prompts(opt, tmp_path):
     assert problems[-1].obstacle
     options = "--prompts", tmp_path / "a.csv", "--sample", 3, "--seed", 1, "--players", 9
     output, tables = analyze(tmp_path / "out", opt, *options)
-    assert "too many numbers to be grouped, so they get only their accuracy: line 9" in output
+    assert "too many numbers, operator words or marks to be grouped, so they get only their accuracy: line 9" in output
     assert tables["accuracy"]["prompt"].tolist() == [problem.text for problem in problems]
 
     games = Probe(tiny.model(), tiny.tokenizer())([replace(p, format=Format(players=9)) for p in problems[:2]])
     assert tables["sequences"]["grouping"].tolist() == [" | ".join(game.words) for game in games]
-    assert "2 long prompt(s) are grouped" in (tmp_path / "out" / "report.html").read_text()
+    assert "2 of 2 prompts are grouped" in (tmp_path / "out" / "report.html").read_text()
     found = tables["by_layer"].query("group == 'operand'")["value"]
     assert found.tolist() == pytest.approx(np.mean([g.focality_by_type()["operand"] for g in games], 0), abs=1e-4)

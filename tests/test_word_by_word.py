@@ -14,6 +14,7 @@ from focality.games.size_trend import SizeTrend
 from focality.games.transforms import mobius, subset_sums
 from focality.models.tokens import encode_probed
 from focality.models.tree_pass import TreePass
+from focality.report.word_figures import word_notes
 from focality.runs.readings import Reading
 from focality.stats.word_values import WordStudy
 from tests import tiny
@@ -75,16 +76,18 @@ def test_shapiq_drives_the_game_and_a_second_layer_runs_nothing(monkeypatch):
         probe.game(SHORT, 4)
 
 
-@pytest.mark.parametrize("change", ["weight", "hook"])
+@pytest.mark.parametrize("change", ["weight", "hook", "token"])
 def test_no_score_outlives_a_change_of_the_model(change):
     model, shift = tiny.model(), torch.zeros(32)
     block = model.model.decoder.layers[1]
     if change == "hook":
         block.fc2.register_forward_hook(lambda _, args, output: output + shift.to(output))
     probe, kept = Probe(model, tiny.tokenizer()), coalitions(6, 7)
+    probe.game("The sum of 1 and 1")
     game = probe.game(SHORT)
     before = game(kept[:3])
-    (shift if change == "hook" else block.fc2.bias.data)[0] += 0.5
+    only_here = model.get_input_embeddings().weight.data[probe.tokenizer.encode(SHORT)[3]]
+    {"weight": block.fc2.bias.data, "hook": shift, "token": only_here}[change][0] += 0.5
     with pytest.raises(InputError, match="model has changed"):
         game(kept)
     after = probe.game(SHORT)(kept[:3])
@@ -143,6 +146,14 @@ def test_noise_has_no_fit_and_a_planted_pair_is_found():
     assert first["value"] == pytest.approx(1, abs=0.05) and abs(second["value"]) < 0.1
 
 
+@pytest.mark.parametrize("budget", [300, 1024])
+def test_rounding_noise_is_not_clear_and_has_no_fit(budget):
+    game = game_of(np.zeros(2**10))
+    game.scores[0, 1:] = np.random.default_rng(0).normal(0, 1e-7, 2**10 - 1)
+    study = study_of(game, budget)
+    assert not study.pairs()["clear"].any() and "R²" not in " ".join(word_notes(study))
+
+
 @pytest.mark.parametrize("n", [1, 2, 5])
 def test_a_budget_for_all_coalitions_is_exact(n):
     game = game_of(np.append(0, np.random.default_rng(n).normal(size=2**n - 1)))
@@ -151,7 +162,9 @@ def test_a_budget_for_all_coalitions_is_exact(n):
     assert study.pairs().sort_index()["value"].tolist() == pytest.approx(exact_pairs(game) if n > 1 else [])
 
 
-@pytest.mark.parametrize(("words", "budget", "cause"), [(60, 321, "from 322"), (201, 5000, "at most 200 words")])
+@pytest.mark.parametrize(
+    ("words", "budget", "cause"), [(60, 321, "from 322"), (200, 20_000, "to 10050"), (201, 5000, "at most 200 words")]
+)
 def test_the_limits_of_estimates(words, budget, cause):
     with pytest.raises(InputError, match=cause):
         CoalitionSample(words, budget)

@@ -134,7 +134,7 @@ def _measure(
         for target, weights in studied
     ]
     studies = [each.study(jobs.queue, facts.cache) for each in close_ups if request.wants_exact_games]
-    word_studies = [each.word_study(jobs.queue) for each in close_ups if request.budget is not None]
+    word_studies = [each.word_study(jobs.queue, facts.cache) for each in close_ups if request.budget is not None]
     methods = jobs.sensitivity_methods(list(loaded.values()), method, taps) if request.sensitivity else [method]
     only_prompts = bool(prompts) and not request.chooses_prompts  # the held-out sets can take hours
     histories = {

@@ -20,6 +20,7 @@ from focality.tasks.sampling import (
     Selection,
     first_of_each_template,
     matches,
+    passed_over_notices,
     require_matches,
     seeded_sample,
     select,
@@ -27,7 +28,7 @@ from focality.tasks.sampling import (
 from focality.tasks.shots import FormatSettings
 from focality.tasks.task_files import SHIPPED, load_task
 from focality.tasks.words import OPERATOR_WORDS
-from focality.terminal import console, is_first_process
+from focality.terminal import console, is_first_process, say
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,11 @@ class ChosenPrompts:
         require_matches(self.request.templates, [name for each in whole for name in each.task.template_names])
         narrowed = [found for selection in whole if (found := self._narrowed(selection))]
         # Shots come from the whole task, so that a checkpoint reads what its run read, whatever part is asked for.
-        return select(narrowed, formats=self._formats(whole, select(narrowed)[0] if self.format.shots else ()))
+        formats = self._formats(whole, select(narrowed)[0] if self.format.shots else ())
+        answered, probed = select(narrowed, formats=formats)
+        for notice in passed_over_notices(answered, probed):
+            say(notice)
+        return answered, probed
 
     def _formats(self, selections: Sequence[Selection], also_held_out: Sequence[Problem]) -> dict[str, Format]:
         data = self.about.data if self.about else DataSettings()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +22,10 @@ from focality.stats.word_values import WordStudy
 from focality.tasks.problem import Problem
 from focality.tasks.shots import FormatSettings
 from focality.tasks.words import shorten
+from focality.terminal import say
+
+if TYPE_CHECKING:
+    from focality.games.estimates import CoalitionSample, Estimates
 
 
 @dataclass(frozen=True)
@@ -67,7 +72,7 @@ class CloseUp:
 
         return read
 
-    def word_study(self, queue: JobQueue) -> Callable[[], WordStudy]:
+    def word_study(self, queue: JobQueue, cache: Cache) -> Callable[[], WordStudy]:
         """Estimates for each of its words. Another layer needs no other coalitions, and so finds them in the cache."""
         from focality.games.estimates import CoalitionSample  # shapiq takes seconds to import
 
@@ -91,7 +96,7 @@ class CloseUp:
                 roles=prompt.roles,
                 layer=self.layer,
                 layers=self.about.layers,
-                estimates=sample.estimates(found["scores"][self.layer - 1]),
+                estimates=self._estimates(sample, found["scores"][self.layer - 1], cache),
                 method=self._method(self.about.prompt_format.model_copy(update={"players": None})),
             )
 
@@ -103,16 +108,28 @@ class CloseUp:
     def _method(self, format: FormatSettings) -> str:
         return f"{self.about.method}; format {format}"
 
+    def _estimates(self, sample: "CoalitionSample", scores: np.ndarray, cache: Cache) -> "Estimates":
+        from focality.games.estimates import Estimates
+
+        def estimate() -> Arrays:
+            say(f"{self.weights.name}: estimating {sample.players} words and their pairs.")
+            return _arrays(sample.estimates(scores))
+
+        return Estimates(**_fields(cache.remember(estimate, "estimates", sample, scores.tobytes())))
+
     def _and_or(self, game: Interactions, cache: Cache) -> and_or.AndOr | None:
         if not self.request.rules or len(game.words) > and_or.MAX_PLAYERS:
             return None
         tolerance = and_or.TOLERANCE if self.request.tolerance is None else self.request.tolerance
 
         def solve() -> Arrays:
-            return {name: np.array(value) for name, value in game.and_or(self.layer, tolerance)._asdict().items()}
+            if len(game.words) > 10:
+                say(f"{self.weights.name}: solving the rules of {len(game.words)} players, in up to a minute.")
+            with blaming("Add --no-rules to get the rest of the report", ArithmeticError):
+                return _arrays(game.and_or(self.layer, tolerance))
 
-        found = cache.remember(solve, "and-or", game.scores[self.layer - 1].tobytes(), tolerance)
-        return and_or.AndOr(found["and_effects"], found["or_effects"], float(found["gap"]), tolerance)
+        scores = game.scores[self.layer - 1].tobytes()
+        return and_or.AndOr(**_fields(cache.remember(solve, "and-or", scores, tolerance)))
 
     def _notes(self, game: Interactions) -> list[str]:
         notes, players, most = [], len(game.words), and_or.MAX_PLAYERS
@@ -122,3 +139,12 @@ class CloseUp:
         if self.request.rules and players > most:
             notes.append(f"AND and OR rules take at most {most} players. To get them, add --players {most}.")
         return notes
+
+
+def _arrays(result: NamedTuple) -> Arrays:
+    """For the cache. A field that is None is left to its default."""
+    return {name: np.array(value) for name, value in result._asdict().items() if value is not None}
+
+
+def _fields(arrays: Arrays) -> dict[str, Any]:
+    return {name: array if array.ndim else array.item() for name, array in arrays.items()}

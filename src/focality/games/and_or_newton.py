@@ -14,6 +14,7 @@ from focality.games import transforms
 
 _MAX_STEPS = 80  # 10 to 35 are usual
 _FINAL_GAP = 1e-11
+_FINAL_COSTS = 1e-6
 _START = 0.1  # the first size of every column, for scores of at most 1
 _CORRECTIONS = 3
 _TO_BOUNDARY = 0.995
@@ -74,10 +75,18 @@ def iterates(program: Program, rows: np.ndarray) -> Iterator[Solution]:
         sizes = point.primal[: len(program.columns)]
         objective = sizes @ sizes / 2 if program.quadratic else sizes.sum()
         gap = point.primal @ point.dual / objective
+        costs_are_met = np.abs(_unmet_costs(program, point)) @ sizes < _FINAL_COSTS * objective
         yield Solution(program.by_effect(program.signs * sizes), point.prices, gap)
-        if gap < _FINAL_GAP:
+        if gap < _FINAL_GAP and costs_are_met:
             return
     raise ArithmeticError(f"The solver of AND-OR interactions did not converge in {_MAX_STEPS} steps.")
+
+
+def _unmet_costs(program: Program, point: _Point) -> np.ndarray:
+    """For each column, the part of its cost that neither the prices nor its multiplier pay."""
+    columns = len(program.columns)
+    costs = point.primal[:columns] if program.quadratic else 1
+    return costs - program.worth(point.prices) - point.dual[:columns]
 
 
 class _Newton:
@@ -92,8 +101,7 @@ class _Newton:
         # What the point leaves unmet.
         wanted = program.centres[rows] + self.radii * (above - below) / 2
         self.score_errors = wanted - program.scores(sizes)[rows]
-        costs = sizes if program.quadratic else 1
-        self.cost_errors = costs - program.worth(point.prices) - size_duals
+        self.cost_errors = _unmet_costs(program, point)
         self.row_errors = self.radii * point.prices[rows] - (above_duals - below_duals)
 
         # How far a size, or a row's t, gives way to a unit of force.
@@ -157,7 +165,8 @@ def _next_point(point: _Point, newton: _Newton) -> _Point:
     straight = newton.direction(-products)
     reach = _reach(point, straight)
     reached = _moved(point, straight, reach)
-    target = products.mean() * (reached.primal @ reached.dual / products.sum()) ** 3
+    remaining = min(1, reached.primal @ reached.dual / products.sum())  # steps of unequal length can raise it
+    target = products.mean() * remaining**3
     # In full, the second-order term of a step that is soon blocked throws the next point far off.
     changes = target - products - reach.min() * straight.primal * straight.dual
     step = newton.direction(changes)

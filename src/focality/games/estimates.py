@@ -10,6 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
+from math import comb
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -19,9 +20,11 @@ from sklearn.preprocessing import PolynomialFeatures
 
 from focality.errors import InputError
 from focality.games import transforms
+from focality.games.interactions import ROUNDING
 from focality.games.size_trend import SizeTrend, means_by_size
 
-MAX_PLAYERS, MAX_BUDGET = 200, 100_000  # the regression has a column for each pair
+MAX_PLAYERS, MAX_BUDGET = 200, 100_000
+MAX_CELLS = 2 * 10**8  # the estimator has a row for each coalition and a column for each pair
 ROUNDS, FOLDS = 20, 5  # the rounds of a fold share one regression
 _LEAST_DRAWS = 10  # of a round
 _FITTED_ROWS = 4096  # at most; it only has to make the sampled part small
@@ -34,7 +37,7 @@ class Estimates(NamedTuple):
     pair_values: np.ndarray  # the Shapley interaction index of (0, 1), (0, 2), ..., (1, 2) and so on
     pair_errors: np.ndarray
     coalitions: int
-    fit: float | None  # the regression's R² on coalitions that it has not seen. None if the values are exact
+    fit: float | None = None  # the fit's R² on coalitions it has not seen; NaN if nothing varies, None if exact
     degrees_of_freedom: int = ROUNDS - 1
 
 
@@ -53,8 +56,9 @@ class CoalitionSample:
                 "Join some with [[a phrase]], or keep some unmasked with [[a phrase|fixed]]."
             )
         least = min(2**self.players, self._edge + ROUNDS * _LEAST_DRAWS)
-        if not least <= self.budget <= MAX_BUDGET:
-            raise InputError(f"{self.players} word(s) take a budget from {least} to {MAX_BUDGET}, not {self.budget}.")
+        most = min(MAX_BUDGET, MAX_CELLS // max(1, comb(self.players, 2)))
+        if not least <= self.budget <= most:
+            raise InputError(f"{self.players} word(s) take a budget from {least} to {most}, not {self.budget}.")
 
     @cached_property
     def kept(self) -> np.ndarray:
@@ -81,7 +85,7 @@ class CoalitionSample:
             squared_errors += fit.squared_errors(unseen)
         values, errors, n = np.mean(found, 0), np.std(found, 0, ddof=1) / np.sqrt(ROUNDS), self.players
         missed, spread = squared_errors
-        fit_share = 1 - missed / spread if spread else np.nan
+        fit_share = 1 - missed / spread if spread > len(scores) * ROUNDING**2 else np.nan
         return Estimates(values[:n], errors[:n], values[n:], errors[n:], len(scores), float(fit_share))
 
     @property
@@ -177,4 +181,4 @@ def _exact(scores: np.ndarray) -> Estimates:
     if n > 1:
         pairs[np.tril_indices(n, -1)] = transforms.shapley_interaction(effects, 2)  # in the order of their subsets
     pair_values = pairs.T[np.triu_indices(n, 1)]
-    return Estimates(words, np.zeros(n), pair_values, np.zeros_like(pair_values), len(scores), None)
+    return Estimates(words, np.zeros(n), pair_values, np.zeros_like(pair_values), len(scores))

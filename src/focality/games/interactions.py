@@ -16,6 +16,8 @@ from focality.games.roles import Typology, set_types
 if TYPE_CHECKING:
     import shapiq
 
+ROUNDING = 1e-6  # about that of a score in float32
+
 
 class Interaction(NamedTuple):
     subset: int  # bit i is word i

@@ -88,10 +88,11 @@ class CheckedModel:
             self._blind[tap] = distance(first, second) < 1e-6
         return self._blind.get(tap, False)
 
-    def own_reading(self, row: list[int]) -> Values:
-        """Every tap and the logits at the end of one row, by the model's own forward pass."""
+    def own_reading(self, rows: list[list[int]]) -> Values:
+        """Every tap and the logits at each row's last token, by the model's own forward pass. They are on the CPU."""
         with full_precision(device_of(self.inner)), self._refusing():
-            return self._own_values(Sample([row]), "float32")
+            by_row = [self._own_values(Sample([row]), "float32") for row in rows]
+        return {site: torch.stack([values[site][-1] for values in by_row]).cpu() for site in by_row[0]}
 
     def _pass(self, kind: type[ForwardPass], mode: Mode) -> ForwardPass:
         if (kind, mode) not in self._passes:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from focality.errors import InputError
+from focality.errors import InputError, blaming
 from focality.journal import Journal
 from focality.models.comparison import Work
 from focality.models.forward_pass import ForwardPass
@@ -23,7 +23,9 @@ from focality.team import Team
 
 def as_subsets(kept: ArrayLike, problem: Problem) -> list[int]:
     """[rows, words] to an integer for each row, whose bit i is word i. Python's integers have no limit of 64 bits."""
-    kept, words = np.asarray(kept), len(problem.by_word.players)
+    words = len(problem.by_word.players)
+    with blaming("The coalitions differ in their length", ValueError):
+        kept = np.asarray(kept)
     if kept.ndim != 2 or kept.shape[1] != words:
         raise InputError(
             f"The prompt {shorten(problem.text)} has {words} words, so coalitions have the shape [rows, {words}], "

@@ -79,7 +79,7 @@ class Probe:
         self.format, self.arithmetic, self.team = Format(**format), arithmetic, team or Team()
         self._planner, self._mask_id = Planner(parts, tokenizer), mask_id(tokenizer, mask)
         self.token_text = cache(lambda token: None if token < 0 else text_of_token(tokenizer, token))
-        self._known: KnownScores | None = None
+        self._known: dict[str, KnownScores] = {}
 
     @property
     def first_layer_is_blind(self) -> bool:
@@ -130,7 +130,10 @@ class Probe:
     def values(self, prompt: str | Prompt | Problem, kept: ArrayLike, label: str | None = None) -> np.ndarray:
         """The scores of any coalitions of the prompt's words: bool [rows, words] to float64 [layers, rows]."""
         [problem] = self._problems([prompt])
-        coalitions, self.route = self._planner.coalitions(problem, self.method, as_subsets(kept, problem)), None
+        return self._values(problem, as_subsets(kept, problem), label)
+
+    def _values(self, problem: Problem, subsets: Sequence[int], label: str | None = None) -> np.ndarray:
+        coalitions, self.route = self._planner.coalitions(problem, self.method, subsets), None
         return self.scored(CheckedModel(self.model), coalitions, label, Journal()).scores
 
     def game(self, prompt: str | Prompt | Problem, layer: int | None = None) -> "WordGame":
@@ -139,14 +142,13 @@ class Probe:
 
         [problem] = self._problems([prompt])
         layer = chosen_layer(layer, self.method.layers(Parts.of(self.model).layers))
-        ids = self._planner.by_word(problem, self.method).ids
-
-        def compute(model: CheckedModel, problem: Problem, subsets: Sequence[int]) -> np.ndarray:
-            return self.scored(model, self._planner.coalitions(problem, self.method, subsets), None, Journal()).scores
-
-        if self._known is None or not self._known.is_current():
-            self._known = KnownScores(self.model, ids, compute)
-        return WordGame(problem, layer, self._known)
+        encoded = self._planner.by_word(problem, self.method)
+        key = repr((encoded, self.method, self.arithmetic))
+        if key not in self._known or not self._known[key].is_current():
+            ends = np.array([0, encoded.subsets - 1], object)
+            rows = masked_rows(np.array(encoded.ids), encoded.owners, max(self._mask_id, 0), ends).tolist()
+            self._known[key] = KnownScores(self.model, rows, partial(self._values, problem))
+        return WordGame(problem, layer, self._known[key])
 
     def scored(self, model: CheckedModel, coalitions: Coalitions, label: str | None, journal: Journal) -> Scored:
         forward = _first(self.passes(model, coalitions.work))

@@ -14,32 +14,26 @@ from focality.probe.coalitions import as_subsets
 from focality.tasks.problem import Problem
 
 _ROUNDING = 1e-6  # by which two runs of one model can differ on a GPU
-Compute = Callable[[CheckedModel, Problem, Sequence[int]], np.ndarray]  # gives [layers, subsets]
 
 
 class KnownScores:
-    """The scores of prompts' subsets at all layers, which hold for as long as the model stays as it is."""
+    """The scores of one prompt's subsets at all layers, which hold for as long as the model stays as it is."""
 
-    def __init__(self, model: nn.Module, row: list[int], compute: Compute) -> None:
-        """What the model gives for this `row` tells if it has changed, be it in a weight, an adapter or a hook."""
-        self._model, self._row, self._compute = model, row, compute
-        self._checked = CheckedModel(model)
-        self._reading = self._checked.own_reading(row)
-        self._scores: dict[Problem, dict[int, np.ndarray]] = {}
+    def __init__(self, model: nn.Module, rows: list[list[int]], compute: Callable[[Sequence[int]], np.ndarray]) -> None:
+        """What the model gives for these `rows` tells if it has changed, be it in a weight, an adapter or a hook."""
+        self._model, self._rows, self._compute = model, rows, compute
+        self._reading = CheckedModel(model).own_reading(rows)
+        self._scores: dict[int, np.ndarray] = {}
 
     def is_current(self) -> bool:
-        now = CheckedModel(self._model).own_reading(self._row)
-        is_in_place = all(now[site].device == then.device for site, then in self._reading.items())
-        return is_in_place and max(distances(now, self._reading).values()) <= _ROUNDING
+        return max(distances(CheckedModel(self._model).own_reading(self._rows), self._reading).values()) <= _ROUNDING
 
-    def __call__(self, problem: Problem, subsets: Sequence[int]) -> np.ndarray:
-        """[subsets, layers]."""
-        known = self._scores.setdefault(problem, {})
-        if new := list(set(subsets) - known.keys()):
+    def __call__(self, subsets: Sequence[int], layer: int) -> np.ndarray:
+        if new := list(set(subsets) - self._scores.keys()):
             if not self.is_current():
                 raise InputError("The model has changed since this game was made. Call probe.game again.")
-            known.update(zip(new, self._compute(self._checked, problem, new).T, strict=True))
-        return np.stack([known[subset] for subset in subsets])
+            self._scores.update(zip(new, self._compute(new).T, strict=True))
+        return np.array([self._scores[subset][layer - 1] for subset in subsets])
 
 
 class WordGame(shapiq.Game):
@@ -51,4 +45,4 @@ class WordGame(shapiq.Game):
         super().__init__(len(self.labels), normalize=False, player_names=list(self.labels))
 
     def value_function(self, coalitions: np.ndarray) -> np.ndarray:
-        return self._scores(self._problem, as_subsets(coalitions, self._problem))[:, self.layer - 1]
+        return self._scores(as_subsets(coalitions, self._problem), self.layer)

@@ -22,12 +22,15 @@ def word_notes(study: WordStudy) -> list[str]:
     if estimates.fit is None:
         return [f"The budget covers all {estimates.coalitions:,} coalitions of the {count} words, so these are exact."]
     clear_words, clear_pairs = study.words()["clear"], study.pairs()["clear"]
+    fit = (
+        f"On coalitions that were held back, the fit behind the estimates has an R² of {estimates.fit:.2f}. That is "
+        "the share that it explains of the differences between coalitions of the same size."
+    )
     return [
         f"These are estimates at {study.where}, from {estimates.coalitions:,} coalitions of the {count} words. "
         f"The values of {clear_words.sum()} words and of {clear_pairs.sum():,} of the {len(clear_pairs):,} pairs stand "
         "clear of the noise, allowing for how many were tested. Four times the budget about halves the errors.",
-        f"On coalitions that were held back, the fit behind the estimates has an R² of {estimates.fit:.2f}. That is "
-        "the share that it explains of the differences between coalitions of the same size.",
+        "Coalitions of the same size all have the same score." if math.isnan(estimates.fit) else fit,
         NO_FOCALITY,
     ]
 
@@ -61,6 +64,7 @@ def _pairs(study: WordStudy, palette: Palette) -> Figure:
     chart = bars([Panel("", shown.assign(pair=names), "Pair interaction")], "pair", "type", 1, colours=palette.types)
     caption = (
         "A bar is how much more two words add together than apart, averaged over the other words that are kept. "
+        f"The mean of all pairs is {table['value'].mean():+.2g}, so read a pair against that. "
         "A pair that is not clear may be chance among so many, even where its black line does not reach 0."
     )
     return Figure("word-pairs", "The strongest pairs of words", caption, chart, table)

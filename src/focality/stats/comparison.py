@@ -109,11 +109,7 @@ class Comparison:
         for target in (target for target in targets if target.not_probed):
             reasons = list(target.not_probed.values())
             caveats.append(f"{target.name}: {not_probed_notice(len(reasons), reasons[0])}")
-        for count, first in dict.fromkeys((len(t.groupings), t.groupings[0]) for t in targets if t.groupings):
-            caveats.append(
-                f"The words of {count:,} long prompt(s) are grouped, so an order counts phrases and not words. "
-                f"The column `grouping` of the tables has their players, such as: {first}"
-            )
+        caveats += dict.fromkeys(_about_grouping(target) for target in targets if target.groupings)
         if unknown := [target.name for target in targets if not target.about.is_from_train]:
             caveats.append(
                 f"It is not known what {', '.join(unknown)} {'was' if len(unknown) == 1 else 'were'} trained on. "
@@ -159,6 +155,16 @@ def _about_effects(target: Curves) -> list[str]:
                 "only one operation, so their joint effect is that of the operands alone."
             )
     return [f"{target.name}: {note}" for note in notes]
+
+
+def _about_grouping(target: Curves) -> str:
+    count, total = len(target.groupings), sum(len(probed.prompts) for probed in target.probed.values())
+    mixed = " The means are over both kinds of prompt." * (count < total)
+    return (
+        f"The words of {count:,} of {total:,} prompts are grouped. Their R and κ are of phrases, and cannot be "
+        f"compared with those of words.{mixed} The column `grouping` of the tables has their players, such as: "
+        f"{target.groupings[0]}"
+    )
 
 
 def _trained_facts(target: Curves) -> list[str]:

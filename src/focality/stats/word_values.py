@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from focality.games.interactions import ROUNDING
 from focality.games.naming import layer_name
 from focality.games.roles import Typology
 from focality.runs.readings import Reading
@@ -60,7 +61,7 @@ class WordStudy:
 
         freedom = self.estimates.degrees_of_freedom
         reach = special.stdtrit(freedom, 0.975) * errors
-        chances = 2 * special.stdtr(freedom, -np.abs(values) / np.maximum(errors, 1e-12))
+        chances = 2 * special.stdtr(freedom, -np.abs(values) / np.maximum(errors, ROUNDING))
         return pd.DataFrame(
             {"target": self.target, "layer": self.layer}
             | columns

@@ -122,7 +122,7 @@ class Problem:
         if not self._is_long or self.is_grouped:
             return
         fewest = fewest_players(self.by_word)
-        allow = f"Raise `players` to {fewest}, join" if fewest <= MAX_PLAYERS else "Join"
+        allow = f"Raise `players` to {fewest} (in analyze.py, --players), join" if fewest <= MAX_PLAYERS else "Join"
         raise InputError(
             f"The prompt {shorten(self.text)} needs {fewest} players, since each number, operator word and mark "
             f"stands alone, and it may have {self.format.players or GROUPED_PLAYERS}. {allow} some with "

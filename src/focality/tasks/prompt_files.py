@@ -44,8 +44,8 @@ class PromptFile:
             notices.append(f"Not probed, since their words are unclear: {self._where(unclear)}. {unclear[0].obstacle}")
         if long:
             notices.append(
-                f"{len(long):,} of {len(problems):,} prompts have too many numbers to be grouped, so they get only "
-                f"their accuracy: {self._where(long)}. {long[0].obstacle}"
+                f"{len(long):,} of {len(problems):,} prompts have too many numbers, operator words or marks to be "
+                f"grouped, so they get only their accuracy: {self._where(long)}. {long[0].obstacle}"
             )
         return notices
 

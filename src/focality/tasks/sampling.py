@@ -103,6 +103,13 @@ class Selection(Checked):
         return answered, first_of_each_template(possible, self.probe_prompts)
 
 
+def passed_over_notices(answered: Sequence[Problem], probed: Sequence[Problem]) -> list[str]:
+    """For the held-out rows of tables, in their format."""
+    tasks = {problem.task for problem in probed}
+    stuck = [p for p in answered if p.task in tasks and not p.origin and p.players and p.obstacle]
+    return [f"The probe passes over {len(stuck):,} held-out row(s). {stuck[0].obstacle}"] if stuck else []
+
+
 def require_matches(patterns: Collection[str] | None, names: Sequence[str]) -> None:
     for pattern in patterns or ():
         if not any(fnmatchcase(name, pattern) for name in names):

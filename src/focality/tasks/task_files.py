@@ -12,7 +12,7 @@ from focality.files import read_text
 from focality.tasks.prompt_files import read_prompts
 from focality.tasks.table_files import TABLE_ENDINGS
 from focality.tasks.task import Task
-from focality.terminal import console, is_first_process
+from focality.terminal import say
 
 SHIPPED = Path(__file__).parents[1] / "configs" / "task"
 MAX_NESTING = 20  # of a task file, which needs 4 levels
@@ -76,7 +76,8 @@ def _rows(path: Path, columns: Mapping[str, str]) -> list[dict[str, Any]]:
     for problem in file.problems:
         if problem.answer is None:
             raise InputError(f"{path}, {file.unit} {file.places[problem.text]}: a task needs an answer in every row.")
-    for notice in file.notices + file.obstacle_notices(file.problems) if is_first_process() else ():
-        console.print(f"{path.name}: {notice}")
+    unclear = [problem for problem in file.problems if not problem.players]  # other obstacles depend on the format
+    for notice in file.notices + file.obstacle_notices(unclear):
+        say(f"{path.name}: {notice}")
     fields = "answer", "contrast", "template", "fact"
     return [{"prompt": p.source} | {name: getattr(p, name) for name in fields} for p in file.problems]

@@ -10,8 +10,9 @@ from focality.runs.about import About
 from focality.runs.frames import concat, labelled
 from focality.runs.tables import INHERITED, samples_table
 from focality.tasks.problem import Problem
-from focality.tasks.sampling import Sampler, Selection, select
+from focality.tasks.sampling import Sampler, Selection, passed_over_notices, select
 from focality.tasks.task_files import load_task
+from focality.terminal import say
 from focality.training.settings import Settings
 
 if TYPE_CHECKING:
@@ -42,6 +43,8 @@ def draw_samples(settings: Settings, selections: tuple[Selection, ...]) -> pd.Da
     answered, probed = select(selections, formats=formats)
     for problem in probed:
         problem.require_probeable()
+    for notice in passed_over_notices(answered, probed):
+        say(notice)
     shots = [shot for format in formats.values() for shot in format.shots]
     sampler = Sampler(answered, settings.seed, settings.data, shots)
     stages = settings.curriculum.stages
