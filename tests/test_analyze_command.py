@@ -67,6 +67,7 @@ def test_an_interrupted_analysis_keeps_its_packs(opt, tmp_path, how):
     assert len(list((tmp_path / "cache").iterdir())) == len(list((tmp_path / "other").iterdir()))
 
 
+@pytest.mark.slow
 def test_equal_analyses_at_once_and_a_damaged_cache(finished, tmp_path):
     arguments = finished / "checkpoints" / "epoch_001.ckpt", *FEW, "--out", tmp_path / "out"
     with ThreadPoolExecutor() as pool:
@@ -129,6 +130,7 @@ def test_any_mix_of_targets_is_compared_on_prompts_that_none_was_trained_on(fini
     assert list((tmp_path / "out").glob("wandb/offline-run-*/files/media/plotly/figures/*"))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_stands_for_the_curriculum_that_ends_there(finished, opt, tmp_path):
     train(opt, tmp_path / "plain", "curriculum=one_then_two").succeeds()
     output, tables = analyze(

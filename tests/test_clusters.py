@@ -21,7 +21,10 @@ def two_devices(opt, folder, environment):
     return script("train.py", *SMALL, *settings, f"model.name={opt}", f"output_dir={folder}", env=environment)
 
 
-@pytest.mark.parametrize("tasks", [{"SLURM_NTASKS": "1"}, {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}])
+@pytest.mark.parametrize(
+    "tasks",
+    [{"SLURM_NTASKS": "1"}, pytest.param({"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "2"}, marks=pytest.mark.slow)],
+)
 def test_a_batch_script_without_srun_starts_its_own_processes(opt, tmp_path, tasks):
     process = two_devices(opt, tmp_path, BATCH | tasks)
     assert any(line.startswith("Epoch 0 of") for line in process.stdout)
@@ -29,6 +32,7 @@ def test_a_batch_script_without_srun_starts_its_own_processes(opt, tmp_path, tas
     finish(process).succeeds()
 
 
+@pytest.mark.slow
 def test_srun_with_a_number_of_tasks(opt, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         step = {"SLURM_NTASKS": "2", "SLURM_STEP_NUM_TASKS": "2", "MASTER_PORT": str(free.getsockname()[1])}

@@ -157,6 +157,7 @@ def test_a_run_knows_its_base_model_by_content(finished, tmp_path, swapped):
         assert load_run(folder).about.model == str(moved)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_its_own_starting_adapter(opt, finished, tmp_path):
     start = shutil.copytree(finished / "adapters" / "one", tmp_path / "start")
     command = f"lora.start_from={start}", "curriculum=two"

@@ -104,6 +104,7 @@ def analysis(out, *arguments):
     return output, pd.read_parquet(out / "focality.parquet")
 
 
+@pytest.mark.slow
 def test_a_run_in_a_format_resumes_and_its_checkpoint_reads_what_it_read(chatty, tmp_path):
     own = "curriculum=own", "tasks.own.file=symbols", "tasks.own.samples=40", "tasks.own.epochs=2"
     settings = *own, "format.chat=true", "format.shots=2", "format.prefix='Be brief.'", "probe.score=answer_log_odds"

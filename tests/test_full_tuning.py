@@ -41,6 +41,7 @@ def test_all_weights_learn_and_only_the_stages_ends_are_kept(opt, full):
     assert_measures(first.query("epoch == 3"), full / "checkpoints" / "epoch_003.ckpt")
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_exactly_within_the_disk_that_it_named(opt, full, tmp_path):
     folder = tmp_path / "run"
     train(opt, folder, *FULL, before=accidents.kill_at(accidents.STEP, 10))
@@ -61,6 +62,7 @@ def test_a_killed_run_resumes_exactly_within_the_disk_that_it_named(opt, full, t
         assert_same_run(full, each)
 
 
+@pytest.mark.slow
 def test_a_model_from_scratch_needs_no_weights_and_keeps_its_own_start(llama, tmp_path):
     base = shutil.copytree(llama, tmp_path / "base", ignore=shutil.ignore_patterns("*.safetensors"))
     train(base, tmp_path / "whole", *SCRATCH).succeeds()

@@ -61,6 +61,7 @@ def test_training_is_bit_equal_with_the_probe_and_after_a_resume(opt, tmp_path, 
 
 
 @pytest.mark.usefixtures("undrawn")
+@pytest.mark.slow
 def test_a_folder_never_mixes_two_trainings(opt, finished, tmp_path):
     folder = tmp_path / "run"
     trainers.trainer(opt, tmp_path / "first", probe(folder)).train()
@@ -185,6 +186,7 @@ def test_a_second_fit_goes_on_in_the_same_folder(tmp_path):
     assert steps(tmp_path) == [[0, 0], [1, 3], [2, 6]]
 
 
+@pytest.mark.slow
 def test_two_processes_write_one_folder(opt, tmp_path):
     (tmp_path / "job.py").write_text(
         "from tests import trainers\nfrom tests.test_other_trainers import probe\n"

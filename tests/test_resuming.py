@@ -20,6 +20,7 @@ TABLES = "focality.runs.tables:to_parquet"  # some of a measurement's files are 
 CHECKPOINT = "focality.runs.checkpoint:Checkpoint.write"
 REPORT = "focality.report.page:Report.write"
 ADAPTER = "focality.runs.checkpoint:Checkpoint.write_adapter"
+slow = pytest.mark.slow
 
 
 def fill_the_disk(*_):
@@ -38,16 +39,16 @@ def poison(module, *_):
 @pytest.mark.parametrize(
     ("target", "number", "accident"),
     [
-        pytest.param(STEP, 2, partial(send, signal.SIGKILL), id="SIGKILL before any checkpoint"),
+        pytest.param(STEP, 2, partial(send, signal.SIGKILL), id="SIGKILL before any checkpoint", marks=slow),
         pytest.param(STEP, 6, partial(send, signal.SIGTERM), id="SIGTERM in training"),
-        pytest.param(STEP, 10, partial(send, signal.SIGINT), id="Ctrl-C in the second stage"),
-        pytest.param(PROBE, 2, partial(send, signal.SIGINT), id="Ctrl-C in a probe"),
-        pytest.param(PROBE, 3, partial(send, signal.SIGTERM), id="SIGTERM in the probe between stages"),
+        pytest.param(STEP, 10, partial(send, signal.SIGINT), id="Ctrl-C in the second stage", marks=slow),
+        pytest.param(PROBE, 2, partial(send, signal.SIGINT), id="Ctrl-C in a probe", marks=slow),
+        pytest.param(PROBE, 3, partial(send, signal.SIGTERM), id="SIGTERM in the probe between stages", marks=slow),
         pytest.param(PROBE, 5, partial(send, signal.SIGKILL), id="SIGKILL in the last probe"),
         pytest.param(CHECKPOINT, 2, kill_at_the_next_sync, id="SIGKILL writing a checkpoint"),
-        pytest.param(TABLES, 5, partial(send, signal.SIGKILL), id="SIGKILL writing tables"),
-        pytest.param(ADAPTER, 1, partial(send, signal.SIGKILL), id="SIGKILL at a stage boundary"),
-        pytest.param(REPORT, 5, partial(send, signal.SIGKILL), id="SIGKILL in the last report"),
+        pytest.param(TABLES, 5, partial(send, signal.SIGKILL), id="SIGKILL writing tables", marks=slow),
+        pytest.param(ADAPTER, 1, partial(send, signal.SIGKILL), id="SIGKILL at a stage boundary", marks=slow),
+        pytest.param(REPORT, 5, partial(send, signal.SIGKILL), id="SIGKILL in the last report", marks=slow),
         pytest.param(STEP, 6, fill_the_disk, id="no space to write"),
     ],
 )
@@ -67,6 +68,7 @@ def test_a_killed_run_resumes_to_the_same_weights_and_tables(opt, finished, tmp_
 
 
 @pytest.mark.parametrize("first_file", ["write_about", "write_samples"])
+@pytest.mark.slow
 def test_a_run_that_is_killed_in_its_first_moments_starts_again(opt, finished, tmp_path, first_file):
     command = opt, tmp_path, "curriculum=recovery", "requeue=true"
     assert train(*command, before=kill_at(f"focality.runs.folder:RunFolder.{first_file}", 1)).code == -signal.SIGKILL
@@ -75,6 +77,7 @@ def test_a_run_that_is_killed_in_its_first_moments_starts_again(opt, finished, t
 
 
 @pytest.mark.parametrize("setting", ["requeue=true", "resume=${output_dir}"])
+@pytest.mark.slow
 def test_a_folder_with_only_its_own_samples_is_taken_and_one_with_others_is_not(opt, finished, tmp_path, setting):
     shutil.copy(finished / "samples.parquet", tmp_path)
     train(opt, tmp_path, "curriculum=one", setting).fails_with("would overwrite", "samples.parquet")
@@ -114,6 +117,7 @@ def test_float16s_scaler_is_restored(opt, tmp_path):
     assert Checkpoint.read(tmp_path / "checkpoints" / "epoch_003.ckpt").precision["scale"] == 2.0 ** (11 - 10)
 
 
+@pytest.mark.slow
 def test_a_requeued_job_keeps_its_wandb_run_and_doubles_no_probe_inside_an_epoch(opt, tmp_path):
     command = opt, tmp_path, "curriculum=one", "requeue=true", "probe.every_n_steps=3", "wandb.mode=offline"
     assert train(*command, before=partial(at_call, STEP, 8, partial(send, signal.SIGTERM))).code == 143

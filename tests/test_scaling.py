@@ -27,7 +27,10 @@ def alone(opt, tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("nodes", "devices", "pieces"), [(1, 2, 2), (1, 3, 1), (2, 1, 1)])
+@pytest.mark.parametrize(
+    ("nodes", "devices", "pieces"),
+    [(1, 2, 2), pytest.param(1, 3, 1, marks=pytest.mark.slow), pytest.param(2, 1, 1, marks=pytest.mark.slow)],
+)
 def test_processes_train_and_measure_as_one_does(opt, alone, tmp_path, nodes, devices, pieces):
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {
@@ -43,6 +46,7 @@ def test_processes_train_and_measure_as_one_does(opt, alone, tmp_path, nodes, de
     assert_same_run(tmp_path, alone, tolerance=2e-4)
 
 
+@pytest.mark.slow
 def test_two_processes_stop_at_sigterm_and_resume(opt, alone, tmp_path):
     arguments = *SMALL, *RECIPE, "trainer.devices=2", f"model.name={opt}", f"output_dir={tmp_path}"
     process = script("train.py", *arguments, env={"GLOO_SOCKET_IFNAME": LOOPBACK})
@@ -53,6 +57,7 @@ def test_two_processes_stop_at_sigterm_and_resume(opt, alone, tmp_path):
     assert_same_run(tmp_path, alone, tolerance=2e-4)
 
 
+@pytest.mark.slow
 def test_an_analysis_on_two_processes_equals_that_on_one(finished, tmp_path):
     arguments = (
         finished / "checkpoints" / "epoch_002.ckpt",
@@ -93,6 +98,7 @@ def test_eight_processes_share_the_papers_probe_evenly():
     assert sum(len(Pack.of(plan.part(rows).rows).tokens) for rows in busiest) <= 1.15 * plan.nodes / 8
 
 
+@pytest.mark.slow
 def test_reruns_in_float64_and_patching_are_alike_on_two_processes_and_after_a_kill(tmp_path):
     model = noisy(3000)
     model.lm_head.weight.data *= 10

@@ -108,6 +108,7 @@ def test_the_stored_answers_are_the_stock_models_and_are_graded_by_their_number(
     assert rows["correct"].tolist() == expected and 0 < sum(expected) < len(expected)
 
 
+@pytest.mark.slow
 def test_other_loggers_get_what_wandb_does_and_keep_it_through_a_resume(opt, tmp_path):
     command = opt, tmp_path, "curriculum=recovery", "probe.every_n_steps=3", "loggers=[csv,tensorboard]", "requeue=true"
     train(*command, before=kill_at(STEP, 9))
@@ -269,6 +270,7 @@ def test_an_own_task_with_another_method(llama, tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_separate_folders_and_wandb_runs(opt, tmp_path):
     sweep = "curriculum=one,mixed", "seed=0,1", "wandb.mode=offline", "probe.tasks=[]"
     assert (
