@@ -34,7 +34,7 @@ def test_any_number_of_words_against_plain_batches(prefix, rows):
     model, tokenizer = tiny.model(), tiny.tokenizer()
     text = f"[[{prefix}|fixed]] {LONG[-150:].partition(' ')[2]}" if prefix else LONG
     probe = Probe(model, tokenizer)
-    kept = coalitions(rows, len(probe.words(text)))
+    kept = coalitions(len(probe.words(text)), rows).T  # stored column by column, as SPEX gives them
     kept[0], kept[-1], kept[1] = False, True, kept[2]
     [encoded] = encode_probed(tokenizer, [Problem(text)], by_word=True)
     owners = np.array(encoded.owners)

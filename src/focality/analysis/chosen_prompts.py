@@ -88,7 +88,9 @@ class ChosenPrompts:
         if format.shots:
             notices.append(f"{len(file.problems) - len(rest)} prompts are left out, as shots or as the same facts.")
         if request.sample:
-            notices.append(f"The sample has {len(chosen):,} of {len(rest):,} prompts, with seed {request.seed or 0}.")
+            notices.insert(
+                0, f"The sample has {len(chosen):,} of {len(rest):,} prompts, with seed {request.seed or 0}."
+            )
         for notice in [*notices, *_costly_notices(probed)] if is_first_process() else ():
             console.print(notice)
         if not probed and all(problem.answer is None for problem in answered):

@@ -18,7 +18,7 @@ from focality.report.page import Report
 from focality.report.patch_figures import ARRIVAL, PatchStudy
 from focality.report.prompt_figures import PromptStudy
 from focality.report.rule_figures import LISTED, rule_summary
-from focality.report.word_figures import PAIRS, word_notes
+from focality.report.word_figures import PAIRS, PAIRS_TITLE, pair_note, word_notes
 from focality.runs.schedule import count_text
 from focality.stats.changes import largest_changes
 from focality.stats.curves import ALL, Curves
@@ -181,7 +181,9 @@ def _word_study(study: WordStudy) -> None:
     words, numbers = study.words(), ["value", "standard_error", "clear"]
     strongest = words.loc[words["value"].abs().nlargest(PAIRS).index]
     _table("The largest Shapley values", strongest[["position", "word", *numbers]])
-    _table("The strongest pairs", study.pairs().head(PAIRS)[["first", "second", *numbers]])
+    if len(words) > 1:
+        _table(PAIRS_TITLE, study.pairs().head(PAIRS)[["first", "second", *numbers]])
+        console.print(pair_note(study))
 
 
 def _reading(study: PromptStudy | WordStudy) -> None:

@@ -158,8 +158,8 @@ class JobQueue:
             total += seconds
         console.print(
             f"In all about {duration(total)} on the {accelerator.upper()}, besides loading. "
-            "To shorten it, choose fewer or shorter prompts with --count and --templates. "
-            "An interrupted analysis continues where it stopped."
+            "To shorten it, choose fewer prompts with --count, --templates or --sample, "
+            "or smaller games with --players. An interrupted analysis continues where it stopped."
         )
 
 

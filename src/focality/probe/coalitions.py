@@ -33,7 +33,8 @@ def as_subsets(kept: ArrayLike, problem: Problem) -> list[int]:
         )
     if not np.isin(kept, (0, 1)).all():
         raise InputError("A coalition holds True for each word that is kept, and False for each that is masked.")
-    return [int.from_bytes(row, "little") for row in np.packbits(kept.astype(bool), 1, bitorder="little")]
+    packed = np.packbits(kept.astype(bool), 1, bitorder="little")
+    return [int.from_bytes(row.tobytes(), "little") for row in packed]
 
 
 class Coalitions:

@@ -164,11 +164,12 @@ def strongest(
 def _coloured(game: Interactions, subset: int, colours: Colours) -> str:
     """A set's words in the colours of their roles, in short lines."""
     label, length, labels = "", 0, game.labels
+    between = " ·" if any(" " in word for word in game.words) else ""
     for i in members(subset):
         word = shortened(labels[i], NAME_WIDTH)
         is_full = length > 0 and length + len(word) > NAME_WIDTH + 6
         if label:
-            label += "<br>" if is_full else " "
+            label += between + ("<br>" if is_full else " ")
         label += f'<span style="color:{colours[game.roles[i]]}">{text(word)}</span>'
         length = len(word) + 1 + (0 if is_full else length)
     return label or "∅"

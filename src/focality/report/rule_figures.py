@@ -29,8 +29,10 @@ def rule_summary(rules: RuleSet) -> str:
     return (
         f"There {'is' if salient == 1 else 'are'} {counted(salient, 'salient rule')}, where plain interactions have "
         f"{counted(rules.salient_without_or, 'salient set')}. {listed} carry {rules.share(LISTED):.0%} of the strength "
-        f"of all rules. All rules together give every masked score to within {100 * rules.and_or.tolerance:g}% of "
-        "the whole prompt's."
+        f"of all AND and OR effects. Only all of those together give every masked score, to within "
+        f"{100 * rules.and_or.tolerance:g}% of the whole prompt's."
+        + " Try a larger --tolerance for fewer."
+        * (salient > LISTED)
     )
 
 
@@ -38,7 +40,7 @@ def strength_by_order(rule_sets: Sequence[RuleSet], palette: Palette) -> Figure:
     table = pd.concat([rules.by_order() for rules in rule_sets], ignore_index=True)
     panels = [Panel(f"{kind} rules", rows, "Summed strength", 0, scale="rules") for kind, rows in table.groupby("kind")]
     caption = (
-        "Each point sums the strength of all rules of so many players, salient or not. A rule of one player counts as "
+        "Each point sums the strength of all effects of so many players, salient or not. That of one player counts as "
         "AND. Strength at low orders means that simple rules explain the score."
     )
     chart = lines(panels, "order", "target", 2, colours=palette.targets)

@@ -13,6 +13,7 @@ from focality.report.labels import shortened
 from focality.stats.word_values import WordStudy
 
 PAIRS = 12  # that are shown
+PAIRS_TITLE = "The strongest pairs that are clear, and then those nearest to it"
 _WORDS_IN_A_PANEL = 24
 NO_FOCALITY = "Focality is not estimated. It sums the many small interactions that a fit to a sample drops."
 
@@ -33,6 +34,19 @@ def word_notes(study: WordStudy) -> list[str]:
         "Coalitions of the same size all have the same score." if math.isnan(estimates.fit) else fit,
         NO_FOCALITY,
     ]
+
+
+def pair_note(study: WordStudy) -> str:
+    table = study.pairs()
+    note = f"The mean of all pairs is {table['value'].mean():+.2g}, so read a pair against that."
+    rank = int(table["value"].abs().argmax())
+    if rank < PAIRS:
+        return note
+    largest = table.iloc[rank]
+    return (
+        f"{note} The largest estimate is not clear, and so is not shown: {largest['first']} · {largest['second']}, "
+        f"{largest['value']:+.2g} with a standard error of {largest['standard_error']:.2g}."
+    )
 
 
 def word_figures(study: WordStudy, palette: Palette) -> list[Figure]:
@@ -64,7 +78,6 @@ def _pairs(study: WordStudy, palette: Palette) -> Figure:
     chart = bars([Panel("", shown.assign(pair=names), "Pair interaction")], "pair", "type", 1, colours=palette.types)
     caption = (
         "A bar is how much more two words add together than apart, averaged over the other words that are kept. "
-        f"The mean of all pairs is {table['value'].mean():+.2g}, so read a pair against that. "
         "A pair that is not clear may be chance among so many, even where its black line does not reach 0."
     )
-    return Figure("word-pairs", "The strongest pairs of words", caption, chart, table)
+    return Figure("word-pairs", PAIRS_TITLE, f"{caption} {pair_note(study)}", chart, table)

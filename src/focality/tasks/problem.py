@@ -126,7 +126,8 @@ class Problem:
         raise InputError(
             f"The prompt {shorten(self.text)} needs {fewest} players, since each number, operator word and mark "
             f"stands alone, and it may have {self.format.players or GROUPED_PLAYERS}. {allow} some with "
-            "[[a phrase|operand]], or keep some unmasked with [[a phrase|fixed]]."
+            "[[a phrase|operand]], or keep some unmasked with [[a phrase|fixed]]. "
+            "For estimates word by word, use --prompt with --budget."
         )
 
     @cached_property
