@@ -15,7 +15,7 @@ from focality.report.comparison_figures import (
 from focality.report.effect_figures import compared_effect_figures, run_effect_figures
 from focality.report.figure import Figure
 from focality.report.forgetting_figures import accuracy_figures, change_figures, mistakes
-from focality.report.labels import one_line, shortened
+from focality.report.labels import shortened
 from focality.report.opening import model_name, stage_accuracy, target_accuracy, task_examples
 from focality.report.patch_figures import ARRIVAL, PatchStudy, patch_figures
 from focality.report.prompt_figures import PromptStudy, prompt_figures, rule_figures, sentence_figures
@@ -148,7 +148,7 @@ def word_section(study: WordStudy, palette: Palette) -> Section:
 
 
 def _reading_notes(study: PromptStudy | WordStudy) -> list[str]:
-    return [f"The model continues with “{one_line(study.continuation)}”.", f"Method: {study.method}."]
+    return [f"The model continues with “{study.continuation}”.", f"Method: {study.method}."]
 
 
 def _prompt_name(text: str) -> str:
