@@ -7,7 +7,6 @@ from itertools import combinations
 import numpy as np
 import shapiq
 import torch
-from captum import attr
 
 from benchmarks import reference, work
 from benchmarks.probe import best_batch_size
@@ -47,6 +46,8 @@ def against_exact(name: str) -> dict[str, str]:
 
 def against_peers(name: str) -> dict[str, str]:
     """An error is the spread between seeds. A peer is timed on plain batches, and its other seeds use our scores."""
+    from captum import attr  # which the other benchmarks do without
+
     model, tokenizer = work.model_of(name), work.tokenizer_of(name)
     probe = Probe(model, tokenizer)
     n, plain = len(probe.words(LONG)), _plain_game(model, tokenizer)

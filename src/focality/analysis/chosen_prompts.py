@@ -91,8 +91,8 @@ class ChosenPrompts:
             notices.insert(
                 0, f"The sample has {len(chosen):,} of {len(rest):,} prompts, with seed {request.seed or 0}."
             )
-        for notice in [*notices, *_costly_notices(probed)] if is_first_process() else ():
-            console.print(notice)
+        for notice in [*notices, *_costly_notices(probed)]:
+            say(notice)
         if not probed and all(problem.answer is None for problem in answered):
             raise InputError(f"{request.prompts} has no prompt to probe, and no answers to check.")
         types_among(problem.prompt.roles for problem in probed)

@@ -62,7 +62,7 @@ class Report(Comparison):
         groups = together_and_alone(self.targets)
         return {name: changes(seeds, self.between or shared_spans(seeds)) for name, seeds in groups.items()}
 
-    @property
+    @cached_property
     def studies_by_prompt(self) -> list[list[PromptStudy]]:
         prompts: dict[tuple[object, ...], list[PromptStudy]] = {}
         for study in self.studies:
